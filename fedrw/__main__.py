@@ -1,0 +1,5 @@
+import sys
+
+from fedrw._command import main
+
+sys.exit(main())

@@ -1,0 +1,40 @@
+"""A party's file: its samples in, and its rows with their counts and weights out."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fedrw._counts import Counts
+from fedrw._weights import SCHEMES
+from psi._shared import Array, Table, blamed_on, fold, write_json_lines, write_parquet
+
+COUNT, WEIGHT = "duplicate_count", "sample_weight"
+
+
+def add_output_flags(group: Any) -> None:
+    group.add_argument("--scheme", choices=SCHEMES, default="log", help="default: log")
+    group.add_argument("--parquet", action="store_true", help="write Parquet, not JSON Lines")
+    group.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+
+def wants_parquet(table: Table, options: argparse.Namespace) -> bool:
+    return bool(options.parquet) or table.format == "parquet"
+
+
+def read(table: Table, wanted: Sequence[str]) -> Iterator[Any]:
+    """One column's values, or a record of several, whatever order they were named in."""
+    columns = table.select(wanted)
+    cells = table.cells(columns, reserved=(COUNT, WEIGHT))
+    if len(columns) == 1:
+        return cells
+    names = [fold(column) for column in columns]
+    return (dict(zip(names, values, strict=True)) for values in cells)
+
+
+def write(
+    table: Table, counts: Counts, scheme: str, path: Path, out: BinaryIO, *, parquet: bool
+) -> None:
+    added: dict[str, Array] = {COUNT: counts.total, WEIGHT: counts.weights(scheme)}
+    with blamed_on(path):
+        (write_parquet if parquet else write_json_lines)(table, added, out)

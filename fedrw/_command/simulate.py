@@ -1,0 +1,95 @@
+"""`fedrw simulate`: several parties' files in, the same rows with counts and weights out."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fedrw._command import samples, summary
+from fedrw._command.naming import name_files
+from fedrw._keys import MATCHES
+from fedrw._settings import MODES
+from fedrw._simulate import run_all
+from psi import InputError
+from psi._shared import PROTOCOLS, Drafts, open_table, options, require_not_input, terminal
+
+
+def add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings of the federation")
+    group.add_argument("--match", choices=MATCHES, default="exact", help="default: exact")
+    group.add_argument("--mode", choices=MODES, default="pairwise", help="default: pairwise")
+    group.add_argument(
+        "--protocol", choices=("auto", *PROTOCOLS), default="auto", help="default: auto"
+    )
+
+
+def register(commands: Any) -> None:
+    about = "run every party on this machine, over the real protocol"
+    parser = commands.add_parser("simulate", help=about, description=about)
+    parser.add_argument("files", nargs="+", metavar="[NAME=]FILE", help="one for each party")
+    group = parser.add_argument_group("output")
+    group.add_argument("--out", required=True, type=Path, metavar="DIR", help="gets NAME.jsonl")
+    samples.add_output_flags(group)
+    add_settings_flags(parser)
+    options.add_table_flags(parser, per_party=True)
+    options.add_machine_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+@contextlib.contextmanager
+def _folder(path: Path) -> Iterator[None]:
+    """Make a folder, and take it away again if the run fails."""
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    if not made and not path.is_dir():
+        raise InputError(f"{path}: --out must be a folder, and this is a file")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+        raise
+
+
+def _run(flags: argparse.Namespace) -> None:
+    if len(flags.files) < 2:
+        raise InputError(f"{flags.files[0]}: one party only; give a file for each of two or more")
+    paths = name_files(flags.files)
+    for party in {choice.rpartition("=")[0] for choice in flags.encoding} - {"", *paths}:
+        raise InputError(f"--encoding names {party}, but the parties are {', '.join(paths)}")
+    tables = {name: open_table(p, options.dialect_of(flags, name)) for name, p in paths.items()}
+    parquet = {name: samples.wants_parquet(table, flags) for name, table in tables.items()}
+    outputs = {n: flags.out / f"{n}.{'parquet' if parquet[n] else 'jsonl'}" for n in tables}
+    for output in outputs.values():
+        require_not_input(output, paths.values())
+    rows = {name: samples.read(table, options.columns_of(flags)) for name, table in tables.items()}
+    with _folder(flags.out), Drafts() as drafts, terminal.progress_bar("Counting") as progress:
+        files = {name: drafts.open(outputs[name], table.mode) for name, table in tables.items()}
+        results = run_all(
+            rows,
+            lambda name: tables[name].locating(),
+            progress,
+            protocol=flags.protocol,
+            mode=flags.mode,
+            match=flags.match,
+            max_concurrent=1,
+            threads=flags.threads,
+            backend=flags.backend,
+        )
+        for name, table in tables.items():
+            samples.write(
+                table,
+                results[name],
+                flags.scheme,
+                outputs[name],
+                files[name],
+                parquet=parquet[name],
+            )
+    # The parties took turns, so each is charged its own computing and not the wall time.
+    parties = [
+        summary.figures(counts, flags.scheme, sum(counts.stats.phases.values()), outputs[name])
+        for name, counts in results.items()
+    ]
+    summary.show(parties, as_json=flags.json)

@@ -1,0 +1,50 @@
+"""The figures that close a run."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedrw._counts import Counts
+from fedrw._weights import RULES
+from psi._shared import terminal
+
+_COLUMNS = {
+    "rows": ",",
+    "distinct": ",",
+    "repeated_locally": ",",
+    "held_elsewhere": ",",
+    "effective_rows": ",.1f",
+    "seconds": ".2f",
+    "bytes": ",",
+}
+
+
+def figures(counts: Counts, scheme: str, seconds: float, output: Path) -> dict[str, Any]:
+    unique_weight = RULES[scheme](np.array(1)) if scheme in RULES else 1
+    return {
+        "party": counts.name,
+        "rows": len(counts),
+        "distinct": counts.distinct,
+        "repeated_locally": int(np.count_nonzero(counts.local > 1)),
+        "held_elsewhere": int(np.count_nonzero(counts.total > counts.local)),
+        "effective_rows": round(float(counts.weights(scheme).sum(dtype=float) / unique_weight), 3),
+        "seconds": round(seconds, 3),
+        "bytes": counts.stats.bytes_sent + counts.stats.bytes_received,
+        "output": str(output),
+    }
+
+
+def show(parties: Sequence[dict[str, Any]], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"parties": parties}, indent=2))
+        return
+    rows = [
+        [party["party"], *(format(party[name], spec) for name, spec in _COLUMNS.items())]
+        for party in parties
+    ]
+    terminal.print_table(["party", *(name.replace("_", " ") for name in _COLUMNS)], rows)
+    for party in parties:
+        terminal.say(f"Wrote {party['output']}")

@@ -1,0 +1,139 @@
+"""What a party learned from a count."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrw._keys import hash_rows
+from fedrw._weights import RULES, SCHEMES, Scheme, weigh
+from psi import InputError, Stats
+from psi._shared import (
+    Array,
+    StrPath,
+    archive,
+    choose_threads,
+    per_row,
+    read_file,
+    require_choice,
+    write_file,
+)
+
+_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class ByPeer(Mapping[str, NDArray[np.int64]]):
+    """Each peer's copies of each row. Only the matches are stored, so many peers cost little."""
+
+    of_row: Array = field(repr=False)
+    shared: Mapping[str, tuple[Array, Array]] = field(repr=False)  # Distinct items, and copies.
+
+    def __getitem__(self, peer: str) -> NDArray[np.int64]:
+        return per_row(self.of_row, len(self.of_row), *self.shared[peer])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shared)
+
+    def __len__(self) -> int:
+        return len(self.shared)
+
+    def __repr__(self) -> str:
+        return f"<copies of each row at {', '.join(self)}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Counts:
+    """One party's result. Each array has one entry for each input row, in order.
+
+    A missing or blank row has a total of 0 and a weight of 0.
+    """
+
+    name: str
+    total: NDArray[np.int64]  # Copies in the federation, this row included.
+    local: NDArray[np.int64]  # Copies at this party.
+    distinct: int  # How many different samples this party holds.
+    match: str
+    missing: tuple[str, ...]  # The parties whose copies the totals leave out.
+    stats: Stats
+    _by_peer: ByPeer
+    _kept: NDArray[np.bool_]  # The one copy of each sample that `hard` keeps.
+    _fingerprint: str
+
+    def __post_init__(self) -> None:
+        self.total.flags.writeable = self.local.flags.writeable = False
+
+    @property
+    def by_peer(self) -> Mapping[str, NDArray[np.int64]] | None:
+        """For each peer's name, its copies of each row."""
+        return self._by_peer
+
+    def weights(self, scheme: Scheme = "log") -> NDArray[np.float32]:
+        """Weights by "log", "inverse", "hard", or a function of an array of totals."""
+        if callable(scheme):
+            return weigh(self.total, scheme)
+        require_choice("scheme", scheme, SCHEMES)
+        if scheme == "hard":
+            return self._kept.astype(np.float32)
+        return weigh(self.total, RULES[scheme])
+
+    def check(self, rows: Iterable[Any]) -> None:
+        """Raise InputError unless these are the rows that were counted, in the same order."""
+        digests = hash_rows(rows, self.match, choose_threads(None))
+        if len(digests.of_row) != len(self):
+            raise InputError(
+                f"{len(self):,} rows were counted, but there are {len(digests.of_row):,} here; "
+                "attach the weights before filtering or splitting, or count again"
+            )
+        if digests.fingerprint != self._fingerprint:
+            raise InputError(
+                "these rows were changed or reordered since they were counted, or this is another "
+                "column; attach the weights before shuffling or editing, or count again"
+            )
+
+    def save(self, path: StrPath) -> None:
+        """Write a file that only its owner can read. It holds no row, but keep it private."""
+        fields = {
+            "name": self.name,
+            "distinct": self.distinct,
+            "match": self.match,
+            "missing": self.missing,
+            "stats": dataclasses.asdict(self.stats),
+            "peers": list(self._by_peer),
+            "fingerprint": self._fingerprint,
+        }
+        arrays = {"total": self.total, "local": self.local, "kept": self._kept}
+        arrays["of_row"] = self._by_peer.of_row
+        for i, (matched, copies) in enumerate(self._by_peer.shared.values()):
+            arrays |= {f"matched/{i}": matched, f"copies/{i}": copies}
+        write_file(path, archive.dump("fedrw counts", _VERSION, fields, arrays))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        with archive.opened(read_file(path), "fedrw counts", _VERSION) as (fields, arrays):
+            shared = {
+                peer: (arrays[f"matched/{i}"], arrays[f"copies/{i}"])
+                for i, peer in enumerate(fields["peers"])
+            }
+            return cls(
+                name=fields["name"],
+                total=arrays["total"],
+                local=arrays["local"],
+                distinct=fields["distinct"],
+                match=fields["match"],
+                missing=tuple(fields["missing"]),
+                stats=Stats(**fields["stats"]),
+                _by_peer=ByPeer(arrays["of_row"], shared),
+                _kept=arrays["kept"],
+                _fingerprint=fields["fingerprint"],
+            )
+
+    def __len__(self) -> int:
+        return len(self.total)
+
+    def __repr__(self) -> str:
+        partial = f", without {', '.join(self.missing)}" if self.missing else ""
+        return f"<fedrw.Counts of {self.name}: {len(self)} rows, {self.distinct} distinct{partial}>"

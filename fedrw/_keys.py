@@ -1,0 +1,127 @@
+"""From rows to the keys on which they match."""
+
+import decimal
+import json
+import numbers
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from psi._shared import (
+    Digests,
+    Encoder,
+    Packed,
+    RowError,
+    batches,
+    is_missing,
+    pack,
+    require_rows,
+    utf8,
+)
+
+MAX_DEPTH = 64
+_RECORD_MARK = b"\xfe"  # In no UTF-8 text, so a record never equals one.
+_canonical_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+
+
+def _exact(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _normalized(text: str) -> str:
+    # Case folding can undo the normal form, so it is taken again.
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(unicodedata.normalize("NFKC", folded).split())
+
+
+MATCHES = {"exact": _exact, "normalized": _normalized}
+
+
+def hash_rows(rows: Iterable[Any], match: str, threads: int) -> Digests:
+    """Read the rows once, and keep only their digests."""
+    require_rows(rows)
+    return Digests.hash(_keys(rows, MATCHES[match]), threads)
+
+
+def _keys(rows: Any, clean: Callable[[str], str]) -> Iterator[Packed]:
+    if isinstance(rows, pa.Array | pa.ChunkedArray):
+        lists: Iterable[list[Any]] = (
+            rows[at : at + 2**11].to_pylist() for at in range(0, len(rows), 2**11)
+        )
+    else:
+        lists = batches(rows)
+    start = 0
+    for batch in lists:
+        if set(map(type, batch)) == {str}:
+            yield Encoder().values(list(map(clean, batch)), start)
+        else:
+            yield pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
+        start += len(batch)
+
+
+def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:
+    if isinstance(row, str):
+        return utf8(clean(row))
+    if isinstance(row, bytes | bytearray | memoryview):
+        return bytes(row)
+    if is_missing(row):
+        return b""
+    if not isinstance(row, Mapping | list | tuple | np.ndarray):
+        raise RowError(
+            index, f"is of type {type(row).__name__}, not text or a record; write it as text"
+        )
+    content = _Record(clean, index).content(row, 0)
+    return b"" if content is None else _RECORD_MARK + utf8(_canonical_json(content))
+
+
+class _Record:
+    """A record's content, the same whichever file format or library it came through.
+
+    Parquet fills absent keys with nulls, CSV has only text, and pandas turns 1 into 1.0.
+    So a blank member counts as absent, and a number as its text.
+    """
+
+    def __init__(self, clean: Callable[[str], str], index: int) -> None:
+        self._clean, self._index = clean, index
+
+    def content(self, value: Any, depth: int) -> Any:
+        """None for a value with nothing in it."""
+        if isinstance(value, str):
+            return self._clean(value) or None
+        if depth > MAX_DEPTH:
+            raise RowError(self._index, f"is nested more than {MAX_DEPTH} deep; flatten it")
+        if isinstance(value, np.ndarray):
+            return self.content(value.tolist(), depth)
+        if isinstance(value, Mapping):
+            members = {self._name(key): self.content(v, depth + 1) for key, v in value.items()}
+            if len(members) < len(value):
+                raise RowError(self._index, "has two keys with the same text; rename one")
+            return {key: v for key, v in members.items() if v is not None} or None
+        if isinstance(value, list | tuple):
+            entries = [self.content(entry, depth + 1) for entry in value]
+            return entries if entries.count(None) < len(entries) else None
+        return self._scalar(value)
+
+    def _name(self, key: object) -> str:
+        return key if isinstance(key, str) else str(self._scalar(key))
+
+    def _scalar(self, value: Any) -> Any:
+        if is_missing(value):
+            return None
+        if isinstance(value, bool | np.bool_):
+            return "true" if value else "false"
+        if isinstance(value, bytes | bytearray | memoryview):
+            return [0, value.hex()] if value else None  # No other content holds a number.
+        if isinstance(value, numbers.Integral) and not isinstance(value, np.timedelta64):
+            return str(decimal.Decimal(int(value)))  # Unlike str(int), it takes any length.
+        if isinstance(value, float | np.floating | decimal.Decimal):
+            number = float(value)
+            return str(int(value)) if number.is_integer() else repr(number)
+        raise RowError(
+            self._index, f"holds a value of type {type(value).__name__}; write that as text"
+        )

@@ -1,0 +1,134 @@
+"""Pairwise mode: PSI with counts against every peer, a bounded number at a time. No I/O."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedrw._tally import Overlap
+from psi import ProtocolError
+from psi._shared import Curve, Digests, Encoder, Randomness, Session, archive, make_terms
+
+
+def turn(i: int, j: int, count: int) -> int:
+    """When parties i and j of `count` meet in a round robin: count - 1 turns, or count if odd."""
+    circle = count - 1 + count % 2
+    i, j = sorted((i, j))
+    # On a circle of odd length each turn leaves one party over, who meets the last party.
+    return (i + (i if j == circle else j)) % circle
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a party fixes before its first message."""
+
+    name: str
+    parties: Sequence[str]
+    protocol: str
+    max_concurrent: int
+    max_peer_items: int
+
+
+class Pairwise:
+    """All parties start their pairs in one global order, so none waits on another for ever."""
+
+    def __init__(self, plan: Plan, items: Digests, random: Randomness, curve: Curve) -> None:
+        self._plan, self._items, self._random, self._curve = plan, items, random, curve
+        self._place = {name: i for i, name in enumerate(plan.parties)}
+        peers = [name for name in plan.parties if name != plan.name]
+        ours, count = self._place[plan.name], len(plan.parties)
+        self._waiting = deque(sorted(peers, key=lambda p: turn(ours, self._place[p], count)))
+        self._early: dict[str, bytes] = {}  # From peers that came to our pair before we did.
+        self.running: dict[str, Session] = {}
+        self.finished: dict[str, Overlap] = {}
+
+    @property
+    def done(self) -> bool:
+        return not self._waiting and not self.running
+
+    @property
+    def pairs_left(self) -> float:
+        return len(self._waiting) + sum(1 - s.share_done for s in self.running.values())
+
+    def ready(self) -> list[str]:
+        """The peers whose pairs may have something to send, next in turn first."""
+        room = self._plan.max_concurrent - len(self.running)
+        return [*list(self._waiting)[:room], *self.running]
+
+    def next_for(self, peer: str) -> bytes | None:
+        if peer not in self.running:
+            self._start(peer)
+        self.running[peer] = session = self.running.pop(peer)  # To the back of the queue.
+        message = next(session.outgoing(), None)
+        self._collect(peer)
+        return message
+
+    def receive(self, peer: str, message: bytes) -> None:
+        if peer in self.running:
+            self.running[peer].receive(message)
+            self._collect(peer)
+        elif peer in self._waiting and peer not in self._early:
+            self._early[peer] = message
+        else:
+            raise ProtocolError("the peer sent a message out of turn")
+
+    def forget(self, peer: str) -> None:
+        """Run nothing more with this peer."""
+        if peer in self._waiting:
+            self._waiting.remove(peer)
+        self._early.pop(peer, None)
+        self.running.pop(peer, None)
+
+    def _start(self, peer: str) -> None:
+        plan = self._plan
+        first, second = sorted((plan.name, peer))
+        # Parity gives each party both roles about equally often.
+        receiver = first if (self._place[first] + self._place[second]) % 2 else second
+        context = json.dumps(["fedrw/1", first, second]).encode()
+        self._waiting.remove(peer)
+        self.running[peer] = session = Session.start(
+            "receiver" if receiver == plan.name else "sender",
+            make_terms(plan.protocol, "counts", True, context, Encoder()),
+            self._items,
+            max_peer_items=plan.max_peer_items,
+            random=Randomness(self._random.take(f"pair/{peer}", 32)),
+            curve=self._curve,
+        )
+        if not self._waiting:
+            self._random = Randomness(b"")  # It could recreate the keys of finished pairs.
+        if peer in self._early:
+            session.receive(self._early.pop(peer))
+
+    def _collect(self, peer: str) -> None:
+        session = self.running[peer]
+        if session.done and (found := session.found):
+            del self.running[peer]
+            self.finished[peer] = Overlap(
+                session.run_id.hex(), found["matched"], found["copies"], session.stats
+            )
+
+    def snapshot(self) -> tuple[archive.Fields, archive.Arrays]:
+        fields: archive.Fields = {
+            "seed": self._random.seed.hex(),
+            "waiting": list(self._waiting),
+            "early": {peer: message.hex() for peer, message in self._early.items()},
+        }
+        arrays: archive.Arrays = {}
+        for stage, pairs in ("running", self.running), ("finished", self.finished):
+            fields[stage] = {}
+            for peer, pair in pairs.items():
+                fields[stage][peer], held = pair.snapshot()
+                arrays |= archive.nest(f"pair{self._place[peer]}", held)
+        return fields, arrays
+
+    def restore(self, fields: archive.Fields, arrays: archive.Arrays) -> None:
+        def held(peer: str) -> archive.Arrays:
+            return archive.unnest(f"pair{self._place[peer]}", arrays)
+
+        self._random = Randomness(bytes.fromhex(fields["seed"]))
+        self._waiting = deque(fields["waiting"])
+        self._early = {peer: bytes.fromhex(message) for peer, message in fields["early"].items()}
+        for peer, pair in fields["running"].items():
+            self.running[peer] = Session.restore(pair, held(peer), self._items, self._curve)
+        for peer, pair in fields["finished"].items():
+            self.finished[peer] = Overlap.restore(pair, held(peer))

@@ -1,0 +1,231 @@
+"""One party of a count, as an object that any transport can carry."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fedrw._counts import Counts
+from fedrw._keys import hash_rows
+from fedrw._pairwise import Pairwise, Plan
+from fedrw._settings import Greeting, Settings, roster
+from fedrw._tally import tally
+from psi import Error, InputError, ProtocolError, Stats
+from psi._shared import (
+    DEFAULT_MAX_PEER_ITEMS,
+    MAX_MESSAGE,
+    Curve,
+    Digests,
+    Progress,
+    Randomness,
+    archive,
+    make_curve,
+    peer_limit,
+    require_count,
+)
+
+_VERSION = 1
+
+
+@dataclass
+class _Ledger:
+    """The party's own bookkeeping, beside its pairs."""
+
+    to_greet: list[str]
+    heard: list[str]
+    missing: list[str]
+    hash_seconds: float
+    seconds: float  # Wall time before this object was made.
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+class Party:
+    """One party's side of a count. It does no I/O; docs/counting.md describes the options.
+
+    Failure is permanent: after one error, every later call raises.
+    """
+
+    def __init__(
+        self,
+        texts: Iterable[Any],
+        *,
+        name: str,
+        parties: Iterable[str],
+        protocol: str = "auto",
+        mode: str = "pairwise",
+        match: str = "exact",
+        context: bytes = b"",
+        max_concurrent: int | None = None,
+        max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
+        threads: int | None = None,
+        backend: str | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        start, names = time.perf_counter(), roster(parties)
+        if name not in names:
+            raise InputError("name must be one of parties")
+        if not isinstance(context, bytes):
+            raise InputError("context must be bytes")
+        if max_concurrent is not None:
+            require_count("max_concurrent", max_concurrent)
+        greeting = Greeting(Settings(protocol, mode, match), names, context.hex())
+        plan = Plan(name, names, protocol, max_concurrent or len(names), peer_limit(max_peer_items))
+        curve = make_curve(backend, threads)
+        items = hash_rows(texts, match, curve.threads)
+        if blank := np.count_nonzero(items.of_row < 0):
+            warnings.warn(
+                f"{name}: {blank:,} of {len(items.of_row):,} rows are missing or blank; "
+                "they take no part, and get a total of 0 and a weight of 0",
+                stacklevel=2,
+            )
+        spent = time.perf_counter() - start
+        ledger = _Ledger([peer for peer in names if peer != name], [], [], spent, spent)
+        self._assemble(greeting, plan, items, ledger, curve, progress)
+
+    def _assemble(
+        self,
+        greeting: Greeting,
+        plan: Plan,
+        items: Digests,
+        ledger: _Ledger,
+        curve: Curve,
+        progress: Progress | None,
+    ) -> None:
+        self._greeting, self._plan, self._items, self._ledger = greeting, plan, items, ledger
+        self._pairs = Pairwise(plan, items, Randomness(), curve)
+        self._progress, self._clock = progress, time.perf_counter()
+        self._failure: Error | None = None
+
+    @property
+    def name(self) -> str:
+        return self._plan.name
+
+    def outgoing(self) -> Iterator[tuple[str, bytes]]:
+        """(recipient, message) for all that is ready. The work happens as this is drained."""
+        ledger = self._ledger
+        if self._failure and not ledger.to_greet:
+            raise self._failure
+        # Even after a failure: the peers need our greeting to see the same disagreement.
+        while ledger.to_greet:
+            peer = ledger.to_greet.pop(0)
+            message = self._greeting.write(self.name, peer)
+            ledger.bytes_sent += len(message)
+            yield peer, message
+        while not self._failure and (addressed := self._next()):
+            yield addressed
+
+    def _next(self) -> tuple[str, bytes] | None:
+        idle: set[str] = set()
+        while peer := next((p for p in self._pairs.ready() if p not in idle), None):
+            with self._dealing_with(peer):
+                message = self._pairs.next_for(peer)
+            if message is not None:
+                return peer, message
+            idle.add(peer)
+        return None
+
+    def receive(self, sender: str, message: bytes) -> None:
+        """Take a peer's next message. Each peer's messages must arrive in their order."""
+        if sender == self.name or sender not in self._plan.parties:
+            raise InputError("the sender is not one of this party's peers")
+        if not isinstance(message, bytes | bytearray | memoryview):
+            raise InputError(f"a message is bytes, not {type(message).__name__}")
+        with self._dealing_with(sender):
+            if len(message) > MAX_MESSAGE:
+                raise ProtocolError("the peer sent a message of more than 1 MiB")
+            if sender in self._ledger.heard:
+                self._pairs.receive(sender, bytes(message))
+            else:
+                self._greeting.check(bytes(message), sender, self.name)
+                self._ledger.heard.append(sender)
+                self._ledger.bytes_received += len(message)
+
+    @contextlib.contextmanager
+    def _dealing_with(self, peer: str) -> Iterator[None]:
+        self._raise_failure()
+        try:
+            yield
+        except ProtocolError as error:
+            self._failure = ProtocolError(f"with party {peer}: {error}")
+            raise self._failure from None
+        except BaseException as error:
+            self._failure = InputError(f"the count was stopped by {type(error).__name__}")
+            raise
+        self._tick()
+        if self._progress:
+            pairs = len(self._plan.parties) - 1
+            self._progress(int(100 * (pairs - self._pairs.pairs_left)), 100 * pairs)
+
+    def _tick(self) -> None:
+        now = time.perf_counter()
+        self._ledger.seconds += now - self._clock
+        self._clock = now
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    @property
+    def done(self) -> bool:
+        """Whether nothing is left to send or to receive."""
+        return self._pairs.done and not self._ledger.to_greet
+
+    @property
+    def result(self) -> Counts:
+        self._raise_failure()
+        if not self.done:
+            raise InputError("the count is not finished; exchange messages until `done` is true")
+        return self._counts
+
+    @functools.cached_property
+    def _counts(self) -> Counts:
+        ledger, settings = self._ledger, self._greeting.settings
+        traffic, phases = (ledger.bytes_sent, ledger.bytes_received), {"hash": ledger.hash_seconds}
+        own = Stats(settings.protocol, *traffic, 1, ledger.seconds, phases)
+        finished = self._pairs.finished
+        return tally(self.name, settings.match, self._items, finished, ledger.missing, own)
+
+    def save(self) -> bytes:
+        """The state of the count. It holds keys and digests, but no rows: keep it secret."""
+        self._raise_failure()
+        pairs, arrays = self._pairs.snapshot()
+        fields = {
+            "settings": dataclasses.asdict(self._greeting.settings),
+            "context": self._greeting.context,
+            "plan": dataclasses.asdict(self._plan),
+            "ledger": dataclasses.asdict(self._ledger),
+            "pairs": pairs,
+        }
+        arrays |= {"distinct": self._items.distinct, "of_row": self._items.of_row}
+        return archive.dump("fedrw party", _VERSION, fields, arrays)
+
+    @classmethod
+    def load(
+        cls,
+        blob: bytes,
+        *,
+        threads: int | None = None,
+        backend: str | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Go on from `save`, in this process or another."""
+        self, curve = cls.__new__(cls), make_curve(backend, threads)
+        with archive.opened(blob, "fedrw party", _VERSION) as (fields, arrays):
+            plan = Plan(**fields["plan"])
+            settings = Settings(**fields["settings"])
+            greeting = Greeting(settings, tuple(plan.parties), fields["context"])
+            items = Digests(arrays["distinct"], arrays["of_row"])
+            self._assemble(greeting, plan, items, _Ledger(**fields["ledger"]), curve, progress)
+            self._pairs.restore(fields["pairs"], arrays)
+        return self
+
+    def __repr__(self) -> str:
+        state = "done" if self.done else "running"
+        return f"<fedrw.Party {self.name}: {len(self._items)} distinct rows, {state}>"

@@ -1,0 +1,77 @@
+"""How a command talks to its user: messages, progress and exit codes."""
+
+import argparse
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+from psi._errors import InputError, LinkError, ProtocolError
+from psi._kernels.jit import on_compile
+from psi._session import Progress
+
+_EXIT_CODES = {InputError: 2, ProtocolError: 3, LinkError: 4}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def run_command(parser: Parser, arguments: Sequence[str] | None) -> int:
+    """Run the subcommand's `run`. A failure becomes one line and an exit code."""
+    notice = "Compiling kernels for this CPU. It takes a few seconds, and the result is cached."
+    try:
+        with warnings.catch_warnings(), on_compile(lambda: say(notice)):
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            options = parser.parse_args(arguments)
+            options.run(options)
+    except (InputError, ProtocolError, LinkError) as error:
+        say(f"error: {error}")
+        return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
+    except OSError as error:
+        say(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}")
+        return 1
+    except KeyboardInterrupt:
+        say("error: interrupted")
+        return 130
+    return 0
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Progress | None]:
+    """A callback that draws a bar on a terminal; elsewhere, None."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import console, progress
+
+    with progress.Progress(console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Text in the first column, numbers in the others. No cell is ever cut or wrapped."""
+    from rich import console, table, text
+
+    grid = table.Table(box=None, pad_edge=False)
+    for i, heading in enumerate(headings):
+        grid.add_column(heading, justify="right" if i else "left")
+    for row in rows:
+        grid.add_row(*(text.Text(printable(cell)) for cell in row))
+    console.Console(width=10_000).print(grid)

@@ -1,0 +1,90 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from psi._errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+class Drafts:
+    """Files that all get their names when the block ends, and only if it ends without error.
+
+    On Linux a draft has no name until then, so even a killed process leaves no copy behind.
+    """
+
+    def __init__(self) -> None:
+        self._drafts: list[tuple[BinaryIO, Path, Path]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def open(self, path: StrPath, mode: int = 0o600) -> BinaryIO:
+        target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_file():
+            raise InputError(f"{path} is not a regular file; choose another name")
+        staged = target.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, mode)
+        except (AttributeError, OSError):  # This system or disk has no nameless files.
+            flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0)
+            with blamed_on(path):
+                descriptor = os.open(staged, flags, mode)
+        file = os.fdopen(descriptor, "wb")
+        self._drafts.append((file, staged, target))
+        return file
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._publish()
+        finally:
+            for file, staged, _target in self._drafts:
+                with contextlib.suppress(OSError):  # Closing flushes, and the disk may be full.
+                    file.close()
+                staged.unlink(missing_ok=True)
+
+    def _publish(self) -> None:
+        for file, _, target in self._drafts:
+            with blamed_on(target):
+                file.flush()
+                os.fsync(file.fileno())
+        for file, staged, target in self._drafts:
+            with blamed_on(target), file:
+                if not staged.exists():
+                    # Given a directory descriptor, Python calls linkat, which follows /proc.
+                    os.link(f"/proc/self/fd/{file.fileno()}", staged, src_dir_fd=file.fileno())
+        for _, staged, target in self._drafts:
+            staged.replace(target)
+
+
+@contextlib.contextmanager
+def blamed_on(path: StrPath) -> Iterator[None]:
+    """Give an error of the operating system the file name that the user knows."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def write_file(path: StrPath, data: bytes, mode: int = 0o600) -> None:
+    with Drafts() as drafts, blamed_on(path):
+        drafts.open(path, mode).write(data)
+
+
+def read_file(path: StrPath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+
+
+def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if output.exists() and path.exists() and output.samefile(path):
+            raise InputError(f"{output}: the output would overwrite an input; choose another --out")

@@ -1,0 +1,116 @@
+"""Items, hashed once and reduced to their distinct digests."""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from psi._columns import Column, Encoder, Packed, as_column
+from psi._errors import InputError, require_choice, require_count
+from psi._kernels import sets
+from psi._kernels.jit import Array, cores
+from psi._kernels.sha256 import sha256
+
+MAX_ROWS = 2**31 - 1  # Row numbers are int32, and counts travel as uint32.
+
+
+def choose_threads(threads: int | None) -> int:
+    if threads is None:
+        return cores()
+    require_count("threads", threads)
+    return threads
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Digests:
+    """All that a protocol knows of a side's rows."""
+
+    distinct: Array  # uint8 (n, 32): SHA-256 of each distinct item, in first-seen order.
+    of_row: Array  # int32: each row's place in `distinct`, or -1 for a row that never matches.
+
+    @classmethod
+    def hash(cls, batches: Iterable[Packed], threads: int) -> Self:
+        digests, present = [np.empty((0, 32), np.uint8)], [np.empty(0, bool)]
+        for data, offsets in batches:
+            filled = offsets[1:] > offsets[:-1]
+            hashed = sha256(data, offsets, threads=threads)
+            digests.append(hashed if filled.all() else hashed[filled])
+            present.append(filled)
+        rows, filled = np.concatenate(digests), np.concatenate(present)
+        digests.clear()
+        if len(filled) > MAX_ROWS:
+            raise InputError(f"there are more than {MAX_ROWS:,} rows; split them into several runs")
+        first = sets.first_equal(rows)
+        is_first = first == np.arange(len(rows), dtype=np.int32)
+        of_row = np.full(len(filled), -1, np.int32)
+        if is_first.all():
+            of_row[filled] = first
+            return cls(rows, of_row)
+        of_row[filled] = (np.cumsum(is_first, dtype=np.int32) - 1)[first]
+        return cls(rows[is_first], of_row)
+
+    def __len__(self) -> int:
+        return len(self.distinct)
+
+    @functools.cached_property
+    def copies(self) -> Array:
+        """How many rows hold each distinct item."""
+        return np.bincount(self.of_row + 1, minlength=len(self) + 1)[1:].astype("<u4")
+
+    @functools.cached_property
+    def first_row(self) -> Array:
+        """The first row that holds each distinct item."""
+        # In first-seen order, the running maximum rises exactly at those rows.
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.of_row), prepend=-1))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes if any row changes or moves. It allows guesses at the rows: never send it."""
+        state = hashlib.sha256(len(self).to_bytes(8, "little"))
+        state.update(self.distinct.reshape(-1).data)
+        state.update(self.of_row.astype("<i4", copy=False).data)
+        return state.hexdigest()
+
+
+def per_row(of_row: Array, size: int, places: Array, values: Array | int) -> Array:
+    """int64 for each row: the value of its distinct item if that is among `places`, else 0."""
+    table = np.zeros(size + 1, np.int64)  # The extra entry answers for -1.
+    table[places] = values
+    return table[of_row]
+
+
+class Items:
+    """Items hashed once, for use in any number of runs.
+
+    `trim` strips white space from each item and `casefold` ignores case, as the `str`
+    methods do. Both sides of a run must choose the same options.
+    """
+
+    def __init__(
+        self,
+        items: Iterable[Any],
+        *,
+        trim: bool = False,
+        casefold: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        require_choice("trim", trim, (False, True))
+        require_choice("casefold", casefold, (False, True))
+        self._encoder = Encoder(trim, casefold)
+        self._column: Column = items._column if isinstance(items, Items) else as_column(items)
+        self._digests = Digests.hash(self._encoder.column(self._column), choose_threads(threads))
+
+    def __len__(self) -> int:
+        """The number of rows, repeats and missing values included."""
+        return len(self._digests.of_row)
+
+    @property
+    def distinct(self) -> int:
+        """The number of distinct items, which is what a peer learns."""
+        return len(self._digests)
+
+    def __repr__(self) -> str:
+        return f"<psi.Items: {len(self)} rows, {self.distinct} distinct>"

@@ -1,0 +1,109 @@
+"""How kernels are compiled, cached and spread over cores."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import extending
+from numba.core import codegen, event
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@functools.cache
+def cpu_has(feature: str) -> bool:
+    """Whether numba may emit this LLVM feature. NUMBA_CPU_FEATURES holds it back."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = codegen.get_host_cpu_features()
+    return f"+{feature}" in features.split(",")
+
+
+@functools.cache
+def _source_stamp() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, release the GIL, and cache on disk where that is possible."""
+    # numba's cache misses a change in another file, so its name covers the whole package.
+    function.__qualname__ += f"_{_source_stamp()}"
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in each process.
+        compiled.enable_caching()
+    return cast(_Function, compiled)
+
+
+def subroutine(function: _Function) -> _Function:
+    """A function that only kernels call."""
+    return cast(_Function, extending.register_jitable(error_model="numpy")(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A subroutine that is pasted into its callers."""
+    return cast(_Function, numba.njit(inline="always")(function))
+
+
+def intrinsic(definition: Callable[..., Any], *, literal: bool = False) -> Callable[..., Any]:
+    """A function for kernels whose body is emitted as LLVM. With `literal` it sees constants."""
+    return cast(Callable[..., Any], extending.intrinsic(prefer_literal=literal)(definition))
+
+
+def frozen(array: Array) -> Array:
+    """A read-only contiguous view. numba would compile a kernel again for a writable one."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def spread(work: Callable[[slice], object], count: int, *, threads: int, grain: int) -> None:
+    """Call `work` on slices that cover range(count), cut at multiples of `grain`.
+
+    The pool lives for one call, so there is none to break in a forked child.
+    """
+    grains = -(-count // grain)
+    parts = min(threads, grains)
+    if parts <= 1:
+        work(slice(0, count))
+        return
+    cuts = [min(count, grains * i // parts * grain) for i in range(parts + 1)]
+    first, *rest = itertools.starmap(slice, itertools.pairwise(cuts))
+    with ThreadPoolExecutor(len(rest)) as pool:
+        others = [pool.submit(work, part) for part in rest]
+        work(first)
+        for other in others:
+            other.result()
+
+
+@contextlib.contextmanager
+def on_compile(notify: Callable[[], object]) -> Iterator[None]:
+    """Call `notify` once if a kernel has to be compiled, not loaded from the cache."""
+    once = functools.cache(notify)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

@@ -1,0 +1,210 @@
+"""Two ways to hold integers modulo p = 2^255 - 19 in vector lanes, as LLVM emitters.
+
+An element is a list of limbs; a limb is a vector with one 64-bit lane for each point.
+Bounds are stated as an *excess* e: each limb of width w is at most e * (2^w + 2^18).
+A carried element has excess 1. `field.py` tracks the excess of every value while
+compiling and carries wherever a bound given here would be passed.
+"""
+
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections import defaultdict
+
+from psi._kernels.jit import cpu_has
+from psi._kernels.vector import Vec, out_of_line
+
+P = 2**255 - 19
+Limbs = list[Vec]
+
+
+class Radix(ABC):
+    lanes: int
+    widths: tuple[int, ...]
+    max_factor: int  # The greatest excess that `multiply`, `square` and `scale` accept.
+    max_sum: int  # The greatest excess that `carry` accepts.
+    product: int  # The excess that `multiply` and `square` leave.
+    scaled: int  # The excess that `scale` leaves.
+
+    @abstractmethod
+    def carry(self, f: Limbs) -> Limbs: ...
+
+    @abstractmethod
+    def multiply(self, f: Limbs, g: Limbs) -> Limbs: ...
+
+    @abstractmethod
+    def square(self, f: Limbs) -> Limbs: ...
+
+    @abstractmethod
+    def scale(self, f: Limbs, k: int) -> Limbs:
+        """k * f, for 0 <= k < 2^19."""
+
+    @property
+    def places(self) -> list[tuple[int, int]]:
+        """Each limb's first bit and width."""
+        return list(zip(itertools.accumulate(self.widths, initial=0), self.widths, strict=False))
+
+    def split(self, number: int) -> list[int]:
+        return [number >> start & (2**width - 1) for start, width in self.places]
+
+    @staticmethod
+    def bias(excess: int) -> int:
+        """A multiple of p whose limbs are no less than any of this excess.
+
+        p's limbs are at least 2^w - 19, and (2^w + 2^18) / (2^w - 19) < 1 + 1/64 for w >= 25.
+        """
+        return excess + excess // 64 + 1
+
+    def subtract(self, f: Limbs, g: Limbs, excess: int) -> Limbs:
+        """f - g, where g has this excess. The result has f's excess plus `bias(excess)`."""
+        rows = zip(f, g, self.split(P), strict=True)
+        return [x + p * self.bias(excess) - y for x, y, p in rows]
+
+    def from_words(self, words: Limbs) -> Limbs:
+        """Carried limbs from four little-endian words. Bit 255 is dropped, as RFC 7748 asks."""
+        limbs = []
+        for start, width in self.places:
+            word, shift = divmod(start, 64)
+            limb = words[word] >> shift
+            if shift + width > 64:
+                limb |= words[word + 1] << 64 - shift
+            limbs.append(limb & 2**width - 1)
+        return limbs
+
+    def to_words(self, f: Limbs) -> Limbs:
+        """The four words of the least residue of a carried element."""
+        # f < 2p, so q = floor((f + 19) / 2^255) is 1 if f >= p and 0 if not.
+        q = f[0].splat(19)
+        for limb, width in zip(f, self.widths, strict=True):
+            q = limb + q >> width
+        # f - qp = f + 19q - 2^255 q: the last term is the carry that falls off the top.
+        carry, words = q * 19, [q.splat(0)] * 4
+        for limb, (start, width) in zip(f, self.places, strict=True):
+            total = limb + carry
+            carry, exact = total >> width, total & 2**width - 1
+            word, shift = divmod(start, 64)
+            words[word] |= exact << shift
+            if shift + width > 64:
+                words[word + 1] |= exact >> 64 - shift
+        return words
+
+
+class Ifma(Radix):
+    """Five limbs of 51 bits on AVX-512 IFMA, which multiplies the low 52 bits of each lane.
+
+    Products are left uncarried, so a sum of products pays for one carry, not three.
+    """
+
+    lanes = 8
+    widths = (51,) * 5
+    max_factor = 1  # Excess 2 would pass 2^52.
+    max_sum = 2**12  # Limbs stay below 2^64.
+    # In units of 2^51, a low half is under 2 and a doubled high half is 1. The fullest
+    # limb is the first: one low half, plus 19 * (4 low + 5 high) = 249.
+    product = 256
+    scaled = 3  # A low half, plus at most 38 high halves under 2^19 each.
+
+    @staticmethod
+    def _add_half(half: str, total: Vec, x: Vec, y: Vec) -> Vec:
+        """total + the low ("l") or high ("h") 52 bits of x * y."""
+        if cpu_has("avx512ifma"):
+            return total.call(f"llvm.x86.avx512.vpmadd52{half}.uq.512", x, y)
+        # The instruction's definition. Slow, but it lets any machine test these bounds.
+        full = (x & 2**52 - 1).resize(128) * (y & 2**52 - 1).resize(128)
+        return total + (full >> 52 if half == "h" else full & 2**52 - 1).resize(64)
+
+    def carry(self, f: Limbs) -> Limbs:
+        # All limbs at once: a carry is under 2^13, and 19 times that is under 2^18.
+        low, high = [x & 2**51 - 1 for x in f], [x >> 51 for x in f]
+        first = self._add_half("l", low[0], high[4], high[4].splat(19))
+        return [first] + [low[i] + high[i - 1] for i in range(1, 5)]
+
+    def _accumulate(self, low: Limbs, high: Limbs, column: int, x: Vec, y: Vec) -> None:
+        low[column] = self._add_half("l", low[column], x, y)
+        high[column + 1] = self._add_half("h", high[column + 1], x, y)
+
+    @staticmethod
+    def _fold(low: Limbs, high: Limbs) -> Limbs:
+        # A high half weighs 2^52, one bit above the radix, and 2^255 = 19.
+        z = [x + y + y for x, y in zip(low, high, strict=True)]
+        return [z[i] + z[i + 5] * 19 for i in range(5)]
+
+    def multiply(self, f: Limbs, g: Limbs) -> Limbs:
+        low, high = [f[0].splat(0)] * 10, [f[0].splat(0)] * 10
+        for i, j in itertools.product(range(5), repeat=2):
+            self._accumulate(low, high, i + j, f[i], g[j])
+        return self._fold(low, high)
+
+    def square(self, f: Limbs) -> Limbs:
+        low, high = [f[0].splat(0)] * 10, [f[0].splat(0)] * 10
+        for i, j in itertools.combinations(range(5), 2):
+            self._accumulate(low, high, i + j, f[i], f[j])
+        low, high = [x + x for x in low], [x + x for x in high]
+        for i in range(5):
+            self._accumulate(low, high, 2 * i, f[i], f[i])
+        return self._fold(low, high)
+
+    def scale(self, f: Limbs, k: int) -> Limbs:
+        zero, factor = f[0].splat(0), f[0].splat(k)
+        high = [self._add_half("h", zero, x, factor) for x in f]
+        carried = [self._add_half("l", zero, high[4], zero.splat(38))] + [x + x for x in high[:4]]
+        return [self._add_half("l", c, x, factor) for c, x in zip(carried, f, strict=True)]
+
+
+class Portable(Radix):
+    """Ten limbs of 26 and 25 bits, on the 32 x 32-bit products of SSE2, AVX2 and NEON."""
+
+    lanes = 4
+    widths = (26, 25) * 5
+    max_factor = 3  # 19 * 3 * (2^26 + 2^18) < 2^32.
+    max_sum = 2**36  # Limbs stay below 2^63.
+    product = 1
+    scaled = 3 * 2**19
+
+    @staticmethod
+    def _narrow(x: Vec) -> Vec:
+        """A factor under 2^32. The mask selects the 32-bit multiply and costs nothing.
+
+        Left to itself LLVM proves the mask idle, drops it, and then multiplies 64 bits.
+        """
+        return x.opaque() & 2**32 - 1
+
+    def carry(self, f: Limbs) -> Limbs:
+        # Two interleaved chains. A first carry is under 2^39; the last into limbs 5 and 1
+        # are under 2^13 and 19 * 2^39 / 2^26 < 2^18.
+        z = list(f)
+        for i in (0, 4, 1, 5, 2, 6, 3, 7, 4, 8, 9, 0):
+            high, z[i] = z[i] >> self.widths[i], z[i] & 2 ** self.widths[i] - 1
+            z[(i + 1) % 10] += high * 19 if i == 9 else high
+        return z
+
+    def _sum_products(self, f: Limbs, g: Limbs, terms: list[tuple[int, int, int]]) -> Limbs:
+        """The sum of 2^shift * f[i] * g[j] over the terms (i, j, shift), carried.
+
+        The fullest column is the first: 3^2 * 2^52 * (1 + 19 * (4 + 5 / 2)) * 1.02 < 2^63.
+        """
+        plain = [self._narrow(y) for y in g]
+        wrapped = [self._narrow(y * 19) for y in plain]
+        shifted = functools.cache(lambda i, shift: self._narrow(f[i] << shift))
+        columns: defaultdict[int, Vec] = defaultdict(lambda: f[0].splat(0))
+        for i, j, shift in terms:
+            # Two odd limbs each start half a bit late, which doubles their product.
+            x = shifted(i, shift + i * j % 2)
+            columns[(i + j) % 10] += x * (wrapped[j] if i + j >= 10 else plain[j])
+        return self.carry([columns[k] for k in range(10)])
+
+    def multiply(self, f: Limbs, g: Limbs) -> Limbs:
+        # Calls, not copies: a ladder step with nine products inlined overflows the CPU's
+        # cache of decoded instructions and runs at half the speed.
+        terms = [(i, j, 0) for i in range(10) for j in range(10)]
+        return out_of_line("psi_multiply", lambda x, y: self._sum_products(x, y, terms), f, g)
+
+    def square(self, f: Limbs) -> Limbs:
+        terms = [(i, j, int(i != j)) for i in range(10) for j in range(i, 10)]
+        return out_of_line("psi_square", lambda x: self._sum_products(x, x, terms), f)
+
+    def scale(self, f: Limbs, k: int) -> Limbs:
+        return [self._narrow(x) * k for x in f]
+
+
+RADIXES: dict[str, Radix] = {"ifma": Ifma(), "portable": Portable()}

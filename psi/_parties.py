@@ -1,0 +1,162 @@
+"""The two roles of a run, as objects that any transport can carry."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+from psi import _archive
+from psi._columns import Column, Encoder
+from psi._errors import InputError, require_choice, require_count
+from psi._items import MAX_ROWS, Digests, Items, choose_threads
+from psi._primitives.curve import Curve, choose_backend
+from psi._primitives.randomness import Randomness
+from psi._protocols import require_protocol
+from psi._result import Result, Stats
+from psi._session import Progress, Session
+from psi._wire import Terms
+
+DEFAULT_MAX_PEER_ITEMS = 2**26
+_STATE_VERSION = 1
+
+
+def make_curve(backend: str | None, threads: int | None) -> Curve:
+    return Curve(choose_backend(backend), choose_threads(threads))
+
+
+def make_terms(protocol: str, reveal: str, both: bool, context: bytes, encoder: Encoder) -> Terms:
+    require_protocol(protocol, reveal)
+    require_choice("both", both, (False, True))
+    if reveal == "counts" and not both:
+        raise InputError(
+            'reveal="counts" shows each side the matches and the other\'s counts; '
+            "agree to that with both=True on both sides"
+        )
+    if not isinstance(context, bytes):
+        raise InputError("context must be bytes")
+    digest = hashlib.sha256(context).hexdigest()
+    return Terms(protocol, reveal, both, digest, encoder.trim, encoder.casefold)
+
+
+def peer_limit(max_peer_items: int) -> int:
+    require_count("max_peer_items", max_peer_items, least=0)
+    return min(max_peer_items, MAX_ROWS)
+
+
+class _Party:
+    _role: ClassVar[str]
+
+    def __init__(
+        self,
+        items: Iterable[Any] | Items,
+        *,
+        protocol: str = "auto",
+        reveal: str = "items",
+        both: bool = False,
+        context: bytes = b"",
+        max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
+        threads: int | None = None,
+        backend: str | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        # The options come first, so that a bad one does not use up a generator.
+        encoder = items._encoder if isinstance(items, Items) else Encoder()
+        terms = make_terms(protocol, reveal, both, context, encoder)
+        curve, limit = make_curve(backend, threads), peer_limit(max_peer_items)
+        hashed = items if isinstance(items, Items) else Items(items, threads=threads)
+        self._column: Column | None = hashed._column
+        self._session = Session.start(
+            self._role,
+            terms,
+            hashed._digests,
+            max_peer_items=limit,
+            random=Randomness(),
+            curve=curve,
+            progress=progress,
+        )
+
+    def outgoing(self) -> Iterator[bytes]:
+        """The messages that are ready, each at most 1 MiB. The work happens as this is drained."""
+        return self._session.outgoing()
+
+    def receive(self, message: bytes) -> None:
+        """Take the peer's next message."""
+        self._session.receive(message)
+
+    @property
+    def done(self) -> bool:
+        """Whether nothing is left to send or to receive."""
+        return self._session.done
+
+    @property
+    def stats(self) -> Stats:
+        """Traffic and time so far."""
+        return self._session.stats
+
+    def _found(self) -> _archive.Arrays:
+        self._session.raise_failure()
+        if self._session.found is None:
+            raise InputError("the run is not finished; exchange messages until `done` is true")
+        return self._session.found
+
+    @functools.cached_property
+    def _result(self) -> Result:
+        return Result(self._found(), self._session.items, self._column, self.stats)
+
+    def save(self) -> bytes:
+        """The state of the run. It holds keys and digests, but no items: keep it secret."""
+        fields, arrays = self._session.snapshot()
+        digests = self._session.items
+        arrays |= {"distinct": digests.distinct, "of_row": digests.of_row}
+        return _archive.dump(f"psi {self._role}", _STATE_VERSION, fields, arrays)
+
+    @classmethod
+    def load(
+        cls,
+        blob: bytes,
+        *,
+        items: Iterable[Any] | Items | None = None,
+        threads: int | None = None,
+        backend: str | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Go on from `save`. The same `items` are needed only for `result.items`."""
+        self, curve = cls.__new__(cls), make_curve(backend, threads)
+        with _archive.opened(blob, f"psi {cls._role}", _STATE_VERSION) as (fields, arrays):
+            digests = Digests(arrays["distinct"], arrays["of_row"])
+            self._session = Session.restore(fields, arrays, digests, curve, progress)
+        self._column = None
+        if items is not None:
+            terms = self._session.hello.terms
+            if not isinstance(items, Items):
+                items = Items(items, trim=terms.trim, casefold=terms.casefold, threads=threads)
+            if items._digests.fingerprint != digests.fingerprint:
+                raise InputError("these are not the items that the party was saved with, in order")
+            self._column = items._column
+        return self
+
+    def __repr__(self) -> str:
+        state = "done" if self.done else "running"
+        return f"<psi.{type(self).__name__}: {len(self._session.items)} distinct items, {state}>"
+
+
+class Receiver(_Party):
+    """The side that learns the result. docs/psi.md describes the options."""
+
+    _role = "receiver"
+
+    @property
+    def result(self) -> Result:
+        return self._result
+
+
+class Sender(_Party):
+    """The side that learns only the receiver's number of distinct items, unless `both` is set."""
+
+    _role = "sender"
+
+    @property
+    def result(self) -> Result | None:
+        """None unless `both` is set."""
+        self._found()
+        return self._result if self._session.hello.terms.both else None

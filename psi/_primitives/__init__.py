@@ -1,0 +1,1 @@
+"""Cryptographic building blocks over the kernels. They exchange no messages."""

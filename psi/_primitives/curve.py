@@ -1,0 +1,80 @@
+"""X25519 on many points, and the one place that chooses a back end for it."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from psi._errors import InputError, require_choice
+from psi._kernels import montgomery
+from psi._kernels.field import Field
+from psi._kernels.jit import Array, cpu_has, spread
+
+BACKENDS = ("ifma", "portable", "openssl")
+_GRAIN = 128  # Points; a multiple of every lane count, and worth starting a thread for.
+
+
+def backend() -> str:
+    """The default curve back end: PSI_BACKEND if it is set, else the fastest on this CPU."""
+    if name := os.environ.get("PSI_BACKEND"):
+        return _usable("PSI_BACKEND", name)
+    if cpu_has("avx512ifma"):
+        return "ifma"
+    # With 128-bit vectors the portable ladder is slower than OpenSSL's scalar one.
+    return "portable" if cpu_has("avx2") else "openssl"
+
+
+def choose_backend(name: str | None) -> str:
+    return backend() if name is None else _usable("backend", name)
+
+
+def _usable(setting: str, name: str) -> str:
+    require_choice(setting, name, BACKENDS)
+    if name == "ifma" and not cpu_has("avx512ifma"):
+        raise InputError(f"{setting} is 'ifma', but this CPU lacks AVX-512 IFMA; use 'portable'")
+    return name
+
+
+def _openssl(scalar: bytes, points: Array) -> Array:
+    key, data = X25519PrivateKey.from_private_bytes(scalar), points.tobytes()
+
+    def exchange(start: int) -> bytes:
+        try:
+            return key.exchange(X25519PublicKey.from_public_bytes(data[start : start + 32]))
+        except ValueError:  # OpenSSL refuses to return zeros for a point of low order.
+            return bytes(32)
+
+    products = b"".join(map(exchange, range(0, len(data), 32)))
+    return np.frombuffer(products, np.uint8).reshape(-1, 32)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Points are rows of 32 bytes. Every back end gives the same bytes."""
+
+    backend: str
+    threads: int
+
+    def multiply(self, scalar: bytes, points: Array) -> Array:
+        """X25519(scalar, point) for each point; zeros for a point of low order."""
+        return self._apply(scalar, points, hashed=False)
+
+    def blind(self, scalar: bytes, digests: Array) -> Array:
+        """X25519(scalar, Elligator2(digest)). The key's clamping clears the cofactor."""
+        return self._apply(scalar, digests, hashed=True)
+
+    def _apply(self, scalar: bytes, rows: Array, *, hashed: bool) -> Array:
+        out = np.empty((len(rows), 32), np.uint8)
+        # Elligator sees no key, so `openssl` may use our kernel for it.
+        field = Field("ifma" if self.backend == "ifma" else "portable")
+
+        def work(part: slice) -> None:
+            points = montgomery.elligator(field, rows[part]) if hashed else rows[part]
+            if self.backend == "openssl":
+                out[part] = _openssl(scalar, points)
+            else:
+                out[part] = montgomery.x25519(field, scalar, points)
+
+        spread(work, len(rows), threads=self.threads, grain=_GRAIN)
+        return out

@@ -1,0 +1,82 @@
+"""PSI from Diffie-Hellman on X25519, with H = Elligator 2 of an item's digest.
+
+receiver (x, key a)                          sender (y, key b)
+a·H(x), in a secret order        ------->
+                                 <-------    b·H(y), in a secret order
+                                 <-------    tags of b·a·H(x), in order (sorted, for `size`)
+compares them with tags of a·b·H(y)
+"""
+
+import functools
+
+import numpy as np
+
+from psi._errors import ProtocolError
+from psi._kernels import sets
+from psi._kernels.jit import Array
+from psi._kernels.sha256 import sha256_rows
+from psi._protocols import outcome
+from psi._protocols.plan import Run, Step, Steps, consume, produce, receive, send
+
+_POINT = 32
+
+
+class _Side:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._key = run.random.take("ecdh/key", 32)
+
+    @functools.cached_property
+    def order(self) -> Array:
+        return self._run.random.permutation("ecdh/order", self._run.size)
+
+    def blind(self, part: slice) -> Array:
+        return self._run.curve.blind(self._key, self._run.items.distinct.take(self.order[part], 0))
+
+    def tags(self, points: Array) -> Array:
+        shared = self._run.curve.multiply(self._key, points)
+        if not shared.view("<u8").any(axis=1).all():
+            raise ProtocolError("the peer sent a point of low order")
+        # 16 bytes of the run's id keep the input within one SHA-256 block.
+        label = b"ecdh/1" + self._run.id[:16]
+        return sha256_rows(label, shared)[:, : self._run.tag_bytes].copy()
+
+
+def receiver(run: Run) -> Steps:
+    side, memory = _Side(run), run.memory
+
+    def compare() -> None:
+        ours = memory.pop("ours").reshape(run.size, run.tag_bytes)
+        places = sets.find(memory.pop("theirs"), ours)
+        outcome.record(run, side.order[places >= 0], places[places >= 0])
+
+    yield from produce("blind", run.size, _POINT, side.blind)
+    yield from consume(
+        "evaluate", run.peer_size, _POINT, lambda p: memory.append("theirs", side.tags(p))
+    )
+    if run.terms.reveal == "size":
+        yield from receive(run, "compare", "ours", run.size * run.tag_bytes)
+    else:
+        keep = functools.partial(memory.append, "ours")
+        yield from consume("compare", run.size, run.tag_bytes, keep, cut_as=_POINT)
+    yield Step("compare", compare)
+    yield from outcome.tell_sender(run)
+
+
+def sender(run: Run) -> Steps:
+    side, memory = _Side(run), run.memory
+
+    def sort() -> None:
+        # Sorted tags say nothing of which point each came from.
+        memory["tags"] = np.sort(memory["tags"].view(f"S{run.tag_bytes}"), axis=0).view(np.uint8)
+
+    yield from produce("blind", run.size, _POINT, side.blind)
+    if run.terms.reveal == "size":
+        yield from consume(
+            "evaluate", run.peer_size, _POINT, lambda p: memory.append("tags", side.tags(p))
+        )
+        yield Step("evaluate", sort)
+        yield from send(run, "evaluate", "tags", run.peer_size * run.tag_bytes)
+    else:
+        yield from consume("evaluate", run.peer_size, _POINT, side.tags)
+    yield from outcome.hear_receiver(run, lambda: side.order)

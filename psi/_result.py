@@ -1,0 +1,70 @@
+"""What a run found, and what it cost."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psi._columns import Column, take
+from psi._errors import InputError
+from psi._items import Digests, per_row
+from psi._kernels.jit import Array
+
+
+@dataclass(frozen=True)
+class Stats:
+    protocol: str
+    bytes_sent: int
+    bytes_received: int
+    rounds: int  # The longest chain of messages in which each waited for the one before.
+    seconds: float  # Wall time, waiting included.
+    phases: Mapping[str, float]  # Seconds of computing in each phase.
+
+
+class Result:
+    """One side's view of the intersection. What `reveal` did not allow raises InputError."""
+
+    def __init__(
+        self, found: Mapping[str, Array], digests: Digests, column: Column | None, stats: Stats
+    ) -> None:
+        self._found, self._digests, self._column = found, digests, column
+        self.stats = stats
+
+    @property
+    def size(self) -> int:
+        """How many distinct items matched."""
+        return int(self._found["size"][0])
+
+    @functools.cached_property
+    def indices(self) -> NDArray[np.int64]:
+        """Every position in our input that matched, ascending, repeats included."""
+        return np.flatnonzero(self._per_row(1))
+
+    @functools.cached_property
+    def items(self) -> list[Any]:
+        """The distinct matching items, as given, in first-seen order."""
+        rows = self._digests.first_row[np.sort(self._matched())]
+        if self._column is None:
+            raise InputError("a saved party holds no items; pass them to load(blob, items=...)")
+        return take(self._column, rows)
+
+    @functools.cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """For each position in our input, the number of copies in the peer's."""
+        if "copies" not in self._found:
+            raise InputError('counts were not revealed; run with reveal="counts"')
+        return self._per_row(self._found["copies"])
+
+    def _matched(self) -> Array:
+        if "matched" not in self._found:
+            raise InputError('only the size was revealed; run with reveal="items"')
+        return self._found["matched"]
+
+    def _per_row(self, values: Array | int) -> Array:
+        return per_row(self._digests.of_row, len(self._digests), self._matched(), values)
+
+    def __repr__(self) -> str:
+        return f"<psi.Result: size {self.size}, by {self.stats.protocol}>"

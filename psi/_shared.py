@@ -1,0 +1,68 @@
+"""Every private name that `fedrw` uses. Nothing outside this distribution may rely on them."""
+
+from psi import _archive as archive
+from psi._columns import Encoder, Packed, batches, is_missing, pack, require_rows, utf8
+from psi._command import options, terminal
+from psi._errors import RowError, require_choice, require_count
+from psi._files import Drafts, StrPath, blamed_on, read_file, require_not_input, write_file
+from psi._items import MAX_ROWS, Digests, choose_threads, per_row
+from psi._kernels.jit import Array
+from psi._kernels.sha256 import sha256_rows
+from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_curve, make_terms, peer_limit
+from psi._primitives.curve import Curve
+from psi._primitives.randomness import Randomness
+from psi._protocols import PROTOCOLS, require_protocol
+from psi._session import Progress, Session
+from psi._tables import format_of, open_table, unzipped
+from psi._tables.extend import write_json_lines, write_parquet
+from psi._tables.table import Table, fold
+from psi._wire import MAX_MESSAGE, read_greeting, require_agreement, write_greeting
+
+__all__ = [
+    "DEFAULT_MAX_PEER_ITEMS",
+    "MAX_MESSAGE",
+    "MAX_ROWS",
+    "PROTOCOLS",
+    "Array",
+    "Curve",
+    "Digests",
+    "Drafts",
+    "Encoder",
+    "Packed",
+    "Progress",
+    "Randomness",
+    "RowError",
+    "Session",
+    "StrPath",
+    "Table",
+    "archive",
+    "batches",
+    "blamed_on",
+    "choose_threads",
+    "fold",
+    "format_of",
+    "is_missing",
+    "make_curve",
+    "make_terms",
+    "open_table",
+    "options",
+    "pack",
+    "peer_limit",
+    "per_row",
+    "read_file",
+    "read_greeting",
+    "require_agreement",
+    "require_choice",
+    "require_count",
+    "require_not_input",
+    "require_protocol",
+    "require_rows",
+    "sha256_rows",
+    "terminal",
+    "unzipped",
+    "utf8",
+    "write_file",
+    "write_greeting",
+    "write_json_lines",
+    "write_parquet",
+]

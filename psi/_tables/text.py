@@ -1,0 +1,72 @@
+"""Tables that are text, and the simplest of them: one value a line."""
+
+import contextlib
+import io
+import itertools
+import json
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, TextIO
+
+from psi._tables.table import DEFAULT_COLUMN, Record, Table, nth
+
+Row = tuple[int, str, Any]  # Its first line's number, its text as written, and its value.
+
+
+class TextTable(Table):
+    @abstractmethod
+    def _rows(self) -> Iterator[Row]: ...
+
+    def _place(self, row: int) -> str:
+        return f"line {nth(self._rows(), row)[0]}"
+
+    @contextlib.contextmanager
+    def _open(self, errors: str) -> Iterator[TextIO]:
+        with self._binary() as file:
+            encoding = self._dialect.encoding or json.detect_encoding(file.read(4))
+            file.seek(0)
+            with io.TextIOWrapper(file, encoding, errors, newline="") as text:
+                yield text
+
+    @contextlib.contextmanager
+    def _text(self) -> Iterator[TextIO]:
+        try:
+            with self._open("strict") as text:
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+        except UnicodeError:
+            raise self.error(
+                f"the text is not {self._dialect.encoding or 'UTF-8'}; save it as UTF-8, or name "
+                f"its encoding, as in {self._dialect.encoding_flag}cp1252",
+                self._undecodable_line(),
+            ) from None
+
+    def _undecodable_line(self) -> int:
+        with (
+            contextlib.suppress(UnicodeError),
+            self._open("replace") as marked,
+            self._open("ignore") as cut,
+        ):
+            pairs = enumerate(itertools.zip_longest(marked, cut), 1)
+            return next((number for number, (a, b) in pairs if a != b), 0)
+        return 0
+
+
+class Lines(TextTable):
+    _no_column_hint = " (plain lines have only 'text'; for a table, pass --format csv)"
+
+    def _names(self, wanted: Collection[str]) -> list[str]:
+        return [DEFAULT_COLUMN]
+
+    def _rows(self) -> Iterator[Row]:
+        with self._text() as text:
+            for number, line in itertools.islice(enumerate(text, 1), self._dialect.skip_rows, None):
+                if not line.isspace():
+                    yield number, line, line.rstrip("\r\n")
+
+    def cells(self, columns: Sequence[str], reserved: Collection[str] = ()) -> Iterator[str]:
+        return (value for _, _, value in self._rows())
+
+    def records(self) -> Iterator[Record]:
+        return ({DEFAULT_COLUMN: value} for _, _, value in self._rows())

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# A first example pays for compiling the kernels.
+settings.register_profile(
+    "fedrw", deadline=None, max_examples=50, suppress_health_check=list(HealthCheck), database=None
+)
+settings.load_profile("fedrw")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real corpora and RFC vectors, which are not part of this repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("FEDRW_DATA", default))
+    if not (folder / "vectors").is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("no corpora or test vectors; set FEDRW_DATA (see docs/development.md)")
+    return folder

@@ -1,0 +1,88 @@
+"""What the messages show to someone who records them."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+import psi
+from psi._primitives.curve import Curve
+from psi._wire import OVERHEAD
+from tests.psi.test_parties import each_mode
+from tests.support import exchange
+
+ITEMS = [f"patient number {n:05}" for n in range(600)]
+P = 2**255 - 19
+
+
+def transcript(mine, theirs, **options):
+    return exchange(psi.Receiver(mine, **options), psi.Sender(theirs, **options))
+
+
+def windows(messages, width):
+    return {m[i : i + width] for m in messages for i in range(OVERHEAD, len(m) - width + 1)}
+
+
+def points(message):
+    return [message[i : i + 32] for i in range(OVERHEAD, len(message), 32)]
+
+
+@each_mode
+def test_no_item_or_digest_travels(mode):
+    sent, received = transcript(ITEMS, ITEMS, **mode)
+    seen = windows(sent + received, 7)
+    assert not seen & {item.encode()[:7] for item in ITEMS}
+    digests = [hashlib.sha256(item.encode()).digest() for item in ITEMS]
+    assert not seen & {digest[i : i + 7] for digest in digests for i in range(26)}
+
+
+@each_mode
+def test_two_runs_share_no_blinded_value(mode):
+    first, second = (
+        transcript(ITEMS, ITEMS, **mode | {"both": mode["reveal"] == "counts"}) for _ in "12"
+    )
+    shared = windows(first[0][1:] + first[1][1:], 7) & windows(second[0][1:] + second[1][1:], 7)
+    assert all(set(window) <= {0, 1, 255} for window in shared)  # Bitmaps and counts.
+
+
+@each_mode
+def test_lengths_do_not_depend_on_the_overlap(mode):
+    def lengths(start):
+        sent = transcript(ITEMS[:200] * 2, ITEMS[start : start + 300], **mode)
+        return [list(map(len, messages)) for messages in sent]
+
+    assert lengths(0) == lengths(199) == lengths(300)
+
+
+@each_mode
+def test_messages_stay_under_a_mebibyte(mode):
+    sent, received = transcript(range(70_000), range(100), **mode)
+    assert max(map(len, sent + received)) <= 2**20 < sum(map(len, sent))
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_points_follow_neither_input_nor_digest_order(side):
+    digests = [hashlib.sha256(item.encode()).digest() for item in ITEMS]
+    rows = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 32)
+    orders = []
+    for _ in range(2):
+        sides = psi.Receiver(ITEMS, protocol="ecdh"), psi.Sender(ITEMS, protocol="ecdh")
+        key = sides[side]._session._random.take("ecdh/key", 32)
+        sent = points(exchange(*sides)[side][1])
+        orders.append([sent.index(bytes(p)) for p in Curve("openssl", 1).blind(key, rows)])
+    by_digest = np.argsort(sorted(range(len(ITEMS)), key=digests.__getitem__))
+    for other in range(len(ITEMS)), by_digest, orders[1]:
+        assert abs(np.corrcoef(orders[0], other)[0, 1]) < 0.25  # Six standard deviations.
+
+
+def test_no_point_lies_on_the_twist():
+    sent, _ = transcript(ITEMS, ["x"], protocol="ecdh")
+    us = [int.from_bytes(point, "little") for point in points(sent[1])]
+    assert {pow(u**3 + 486662 * u * u + u, (P - 1) // 2, P) for u in us} == {1}
+
+
+def test_for_size_the_tags_come_back_sorted():
+    _, received = transcript(ITEMS, ITEMS, reveal="size")
+    tags = [received[2][i : i + 8] for i in range(OVERHEAD, len(received[2]), 8)]
+    assert len(tags) == len(ITEMS)
+    assert tags == sorted(tags)

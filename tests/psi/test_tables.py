@@ -1,0 +1,176 @@
+import gzip
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import psi
+from psi._tables import open_table
+from psi._tables.table import Dialect
+
+KEYS = ["007", "NA", "1e5", "café, noir", "a|b"]
+CSV = 'id,text\n1,007\n2,NA\n3,1e5\n4,"café, noir"\n5,a|b\n'
+SEMICOLONS = "id;text\n1;007\n2;NA\n3;1e5\n4;café, noir\n5;a|b\n"
+ROWS = [{"id": i, "text": key} for i, key in enumerate(KEYS)]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+PLAIN = {
+    "a.csv": CSV,
+    "semicolons.csv": SEMICOLONS,
+    "declared.csv": "sep=;\n" + SEMICOLONS,
+    "tabs.csv": SEMICOLONS.replace(";", "\t"),
+    "a.tsv": SEMICOLONS.replace(";", "\t"),
+    "header.CSV": CSV.replace("id,text", '" ID "," Text "'),
+    "spaced.csv": SEMICOLONS.replace(";", "; "),
+    "padded.csv": SEMICOLONS.replace("\n", ";;\n") + ";;;\n",
+    "index.csv": CSV.replace("id,", ","),
+    "one.csv": 'key\n007\nNA\n1e5\n"café, noir"\na|b\n',
+    "a.jsonl": JSONL,
+    "case.ndjson": JSONL.replace("text", "Text ", 2),
+    "lines.json": JSONL,
+    "array.json": json.dumps(ROWS),
+    "pretty.jsonl": json.dumps(ROWS, indent=2),
+    "strings.json": json.dumps(KEYS),
+    "a.txt": "\n".join(KEYS) + "\n",
+}
+SAVED = {
+    "clean": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "mixed": lambda text: text.replace("\n", "\r\n", 2).encode(),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n  \n")).encode(),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+}
+
+
+@pytest.fixture
+def table(tmp_path):
+    def make(name, content, **dialect):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return open_table(path, Dialect(**dialect))
+
+    return make
+
+
+def keys(table, *columns):
+    return list(table.cells(table.select(columns)))
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("name", PLAIN)
+def test_ordinary_forms_give_the_clean_result(table, name, saved):
+    content = SAVED[saved](PLAIN[name])
+    assert keys(table(name, content)) == KEYS
+    assert keys(table(f"{name}.gz", gzip.compress(content))) == KEYS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message", "dialect"),
+    [
+        ("a.csv", CSV.encode("cp1252"), "line 5: .*--encoding", {"encoding": "cp1252"}),
+        ("a.jsonl", JSONL.encode("cp1252"), "line 4: .*--encoding", {"encoding": "cp1252"}),
+        ("a.csv", "Export\n\n" + CSV, "--skip-rows", {"skip_rows": 1}),
+        ("a.csv", "Export,\n" + CSV, "--skip-rows", {"skip_rows": 1}),
+        ("a.csv", SEMICOLONS.replace(";", ":"), "--delimiter", {"delimiter": ":"}),
+        ("a.csv", "text\n" + PLAIN["a.txt"], "line 5: .*--delimiter", {"delimiter": ";"}),
+        ("a.csv", PLAIN["a.txt"], "--format txt", {"format": "txt"}),
+        ("a.dat", CSV, "--format", {"format": "csv"}),
+    ],
+)
+def test_an_ambiguous_form_names_the_flag_that_mends_it(table, name, content, message, dialect):
+    with pytest.raises(psi.InputError, match=message):
+        keys(table(name, content))
+    assert keys(table(name, content, **dialect)) == KEYS
+
+
+def test_stray_quotes_in_a_tsv_do_not_swallow_rows(table):
+    content = 'text\tlabel\n"so it begins\t1\nand ends"\t0\n'
+    with pytest.raises(psi.InputError, match=r"line 2: .*--no-quotes"):
+        keys(table("a.tsv", content))
+    assert keys(table("a.tsv", content, quotes=False)) == ['"so it begins', 'and ends"']
+    assert keys(table("a.tsv", content, quotes=True)) == ["so it begins\t1\nand ends"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,text\n1,a\n2,secret,b\n", "line 3: the row has 3 cells"),
+        ("a.csv", 'id,text\n1,"a\nb"\nsecret\n', "line 4: the row has 1 cells"),
+        ("a.csv", 'id,text\n1,"secret\n2,b\n', "line 2: a quoted cell"),
+        ("a.csv", "text,text\na,b\n", "same name"),
+        ("a.csv", "Text,TEXT\na,b\n", "several columns"),
+        ("a.csv", "id,body\n1,secret\n", "no column 'text' among id, body"),
+        ("a.csv", "1,secret@example.org\n", "no column 'text';"),
+        (
+            "a.jsonl",
+            '{"text": "a"}\n\n{"text": "secret"\n{"text": "b"}',
+            "line 3: .*not valid JSON",
+        ),
+        ("a.jsonl", '{"text": "a"}\n["secret"]\n', "line 2: the row is an array"),
+        ("a.jsonl", '["secret"]\n["secret"]\n', "line 2: expected one array"),
+        ("a.jsonl", '{"text": ' + "[" * 10**5, "line 1: .*too deep"),
+        ("a.json", '[{"text": "secret"},\n', "expected one array"),
+        ("a.json", '{"text": {"0": "secret", "1": "b"}}', "one object, not an array"),
+        ("a.csv.gz", "text\nsecret\n", "not gzip"),
+        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "cut short"),
+        ("a.parquet", "text\nsecret\n", "not Parquet"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_broken_file_is_refused_by_its_place(table, name, content, message):
+    with pytest.raises(psi.InputError, match=f"{name}.*{message}") as caught:
+        keys(table(name, content))
+    assert "secret" not in str(caught.value)
+
+
+def test_a_column_that_the_first_json_rows_lack(table):
+    assert keys(table("a.jsonl", '{"id": 1}\n{"id": 2, "text": "a"}\n')) == [None, "a"]
+
+
+def test_an_empty_cell_of_the_only_column_is_a_row(table):
+    assert keys(table("a.csv", 'text\na\n""\n\nb\n')) == ["a", "", "b"]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "a.txt"])
+def test_an_empty_file_has_no_rows(table, name):
+    assert keys(table(name, "")) == []
+
+
+def test_the_csv_spectrum(data):
+    cases = [p for p in (data / "csv").glob("*.csv") if p.stem != "location_coordinates"]
+    assert len(cases) == 11
+    for path in cases:
+        expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+        assert list(open_table(path, Dialect()).records()) == expected
+
+
+@given(st.integers(2**16 - 80, 2**16), st.sampled_from([None, 1]))
+def test_json_values_may_straddle_a_buffer(table, size, indent):
+    rows = ["x" * size, {"text": "😀", "n": float("-inf")}, 1234567.5e10, None, True]
+    expected = [row if isinstance(row, dict) else {"text": row} for row in rows]
+    assert list(table("a.json", json.dumps(rows, indent=indent)).records()) == expected
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.csv", "a.txt"])
+def test_a_file_is_streamed(table, name):
+    rows = ["x" * 10_000] * 2000
+    source = table(name, json.dumps(rows) if name == "a.json" else "\n".join(["text", *rows]))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in source.cells(source.select([]))) >= 2000
+        assert tracemalloc.get_traced_memory()[1] < 2**21
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_file_that_changes_between_passes_is_refused(table):
+    source = table("a.txt", "a\n")
+    assert keys(source) == ["a"]
+    source.path.write_text("a\nb\n")
+    with pytest.raises(psi.InputError, match="changed during the run"):
+        list(source.records())
