@@ -16,9 +16,10 @@ from psi._errors import InputError, RowError
 from psi._kernels.jit import Array
 
 Column = Any  # A list, or a pyarrow ChunkedArray.
-Packed = tuple[Array, Array]  # Bytes end to end, and offsets into them. An empty item is missing.
+Packed = tuple[Array, Array, Array]  # Bytes, and where each item starts and ends. Empty is missing.
 
-_BATCH = 2**16
+_ARROW_BATCH = 2**16
+_LIST_BATCH = 2**12  # Few enough objects to stay in the cache from one pass to the next.
 _TUPLE_MARK = b"\xff"  # In no UTF-8 text, so a tuple never equals a str or an int.
 _ASCII_SPACE = "".join(c for c in map(chr, range(128)) if c.isspace())
 _FLOAT_HINT = (
@@ -79,13 +80,18 @@ def utf8(text: str) -> bytes:
 
 
 def pack(items: Sequence[bytes]) -> Packed:
-    return np.frombuffer(b"".join(items), np.uint8), _offsets(items)
+    lengths = np.fromiter(map(len, items), np.int64, len(items))
+    ends = np.cumsum(lengths)
+    return np.frombuffer(b"".join(items), np.uint8), ends - lengths, ends
 
 
-def _offsets(items: Sequence[str | bytes]) -> Array:
-    offsets = np.zeros(len(items) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, items), np.int64, len(items)), out=offsets[1:])
-    return offsets
+def _pack_texts(texts: list[str]) -> Packed:
+    """One join and one encoding for all, with NULs between to find the items by."""
+    data = np.frombuffer(utf8("\0".join(texts)), np.uint8)
+    gaps = np.flatnonzero(data == 0)
+    if len(gaps) != len(texts) - 1:
+        return pack(list(map(utf8, texts)))
+    return data, np.append(0, gaps + 1), np.append(gaps, len(data))
 
 
 @dataclass(frozen=True)
@@ -94,24 +100,15 @@ class Encoder:
     casefold: bool = False
 
     def column(self, column: Column) -> Iterator[Packed]:
-        for start in range(0, len(column), _BATCH):
-            batch = column[start : start + _BATCH]
-            if isinstance(batch, list):
-                yield self.values(batch, start)
-            else:
-                yield self._arrow(batch, start)
+        encode, size = (
+            (self.values, _LIST_BATCH) if isinstance(column, list) else (self._arrow, _ARROW_BATCH)
+        )
+        return (encode(column[at : at + size], at) for at in range(0, len(column), size))
 
     def values(self, values: list[Any], start: int) -> Packed:
         """Python values, of which the first is row `start`."""
-        try:
-            texts = self._clean_texts(values)
-            joined = "".join(texts)
-        except TypeError:  # Not all are str.
-            pass
-        else:
-            if joined.isascii():
-                return np.frombuffer(joined.encode(), np.uint8), _offsets(texts)
-            return pack(list(map(utf8, texts)))
+        with contextlib.suppress(TypeError):  # Not all are str.
+            return _pack_texts(self._clean_texts(values))
         return pack([self._value(value, row) for row, value in enumerate(values, start)])
 
     def _clean_texts(self, texts: list[str]) -> list[str]:
@@ -169,11 +166,9 @@ class Encoder:
             text = pc.ascii_trim(text, _ASCII_SPACE) if self.trim else text
             text = pc.ascii_lower(text) if self.casefold else text
             array = pc.replace_with_mask(text.view(array.type), wide, cleaned)
-        _, offsets, data = array.buffers()
-        return (
-            np.frombuffer(data or b"", np.uint8),
-            np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset),
-        )
+        _, bounds, data = array.buffers()
+        offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
+        return np.frombuffer(data or b"", np.uint8), offsets[:-1], offsets[1:]
 
 
 def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:

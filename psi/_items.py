@@ -34,9 +34,9 @@ class Digests:
     @classmethod
     def hash(cls, batches: Iterable[Packed], threads: int) -> Self:
         digests, present = [np.empty((0, 32), np.uint8)], [np.empty(0, bool)]
-        for data, offsets in batches:
-            filled = offsets[1:] > offsets[:-1]
-            hashed = sha256(data, offsets, threads=threads)
+        for data, starts, ends in batches:
+            filled = ends > starts
+            hashed = sha256(data, starts, ends, threads=threads)
             digests.append(hashed if filled.all() else hashed[filled])
             present.append(filled)
         rows, filled = np.concatenate(digests), np.concatenate(present)

@@ -84,11 +84,18 @@ def spread(work: Callable[[slice], object], count: int, *, threads: int, grain: 
     if parts <= 1:
         work(slice(0, count))
         return
-    cuts = [min(count, grains * i // parts * grain) for i in range(parts + 1)]
-    first, *rest = itertools.starmap(slice, itertools.pairwise(cuts))
-    with ThreadPoolExecutor(len(rest)) as pool:
-        others = [pool.submit(work, part) for part in rest]
-        work(first)
+    # Several slices a thread, taken as each comes free: cores seldom run at the same speed.
+    pieces = min(grains, 8 * parts)
+    cuts = [min(count, grains * i // pieces * grain) for i in range(pieces + 1)]
+    queue = iter(list(itertools.starmap(slice, itertools.pairwise(cuts))))
+
+    def drain() -> None:
+        for part in queue:
+            work(part)
+
+    with ThreadPoolExecutor(parts - 1) as pool:
+        others = [pool.submit(drain) for _ in range(parts - 1)]
+        drain()
         for other in others:
             other.result()
 

@@ -16,6 +16,7 @@ from psi._kernels.vector import Vec, out_of_line
 
 P = 2**255 - 19
 Limbs = list[Vec]
+Terms = list[tuple[int, int]]
 
 
 class Radix(ABC):
@@ -119,30 +120,30 @@ class Ifma(Radix):
         first = self._add_half("l", low[0], high[4], high[4].splat(19))
         return [first] + [low[i] + high[i - 1] for i in range(1, 5)]
 
-    def _accumulate(self, low: Limbs, high: Limbs, column: int, x: Vec, y: Vec) -> None:
-        low[column] = self._add_half("l", low[column], x, y)
-        high[column + 1] = self._add_half("h", high[column + 1], x, y)
+    def _add_halves(self, half: str, z: Limbs, f: Limbs, g: Limbs, terms: Terms) -> Limbs:
+        z = list(z)
+        for i, j in reversed(terms):  # The top columns first: they have further to go.
+            column = i + j + (half == "h")
+            z[column] = self._add_half(half, z[column], f[i], g[j])
+        return z
 
     @staticmethod
-    def _fold(low: Limbs, high: Limbs) -> Limbs:
-        # A high half weighs 2^52, one bit above the radix, and 2^255 = 19.
-        z = [x + y + y for x, y in zip(low, high, strict=True)]
-        return [z[i] + z[i + 5] * 19 for i in range(5)]
+    def _fold(z: Limbs) -> Limbs:
+        return [z[i] + z[i + 5] * 19 for i in range(5)]  # 2^255 = 19.
 
     def multiply(self, f: Limbs, g: Limbs) -> Limbs:
-        low, high = [f[0].splat(0)] * 10, [f[0].splat(0)] * 10
-        for i, j in itertools.product(range(5), repeat=2):
-            self._accumulate(low, high, i + j, f[i], g[j])
-        return self._fold(low, high)
+        # A high half weighs 2^52, one bit above the radix, so their sums are doubled.
+        terms = [(i, j) for i in range(5) for j in range(5)]
+        z = self._add_halves("h", [f[0].splat(0)] * 10, f, g, terms)
+        return self._fold(self._add_halves("l", [x + x for x in z], f, g, terms))
 
     def square(self, f: Limbs) -> Limbs:
-        low, high = [f[0].splat(0)] * 10, [f[0].splat(0)] * 10
-        for i, j in itertools.combinations(range(5), 2):
-            self._accumulate(low, high, i + j, f[i], f[j])
-        low, high = [x + x for x in low], [x + x for x in high]
-        for i in range(5):
-            self._accumulate(low, high, 2 * i, f[i], f[i])
-        return self._fold(low, high)
+        # Horner's rule on 4 * high(cross) + 2 * (low(cross) + high(diagonal)) + low(diagonal).
+        cross, diagonal = list(itertools.combinations(range(5), 2)), [(i, i) for i in range(5)]
+        z = self._add_halves("h", [f[0].splat(0)] * 10, f, f, cross)
+        z = self._add_halves("l", [x + x for x in z], f, f, cross)
+        z = self._add_halves("h", z, f, f, diagonal)
+        return self._fold(self._add_halves("l", [x + x for x in z], f, f, diagonal))
 
     def scale(self, f: Limbs, k: int) -> Limbs:
         zero, factor = f[0].splat(0), f[0].splat(k)

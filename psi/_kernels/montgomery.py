@@ -41,11 +41,13 @@ def _ladder(
                 # A differential addition is symmetric, so only the doubling needs the swap.
                 swap = every_lane(field, bits[t] ^ bits[t + 1])
                 a, b, c, d = x2 + z2, x2 - z2, x3 + z3, x3 - z3
-                da, cb = d * a, c * b
+                # Of the orders tried, this one keeps the multiplier busiest.
                 aa, bb = square(select(swap, a, c)), square(select(swap, b, d))
+                da, cb = d * a, c * b
                 e = aa - bb
-                x3, z3 = square(da + cb), x1 * square(da - cb)
-                x2, z2 = aa * bb, e * (aa + scale(e, 121665))
+                x2, z3 = aa * bb, square(da - cb)
+                z2 = e * (aa + scale(e, 121665))
+                x3, z3 = square(da + cb), x1 * z3
             # A clamped scalar is even, so no last swap is due. A point of low order ends
             # with z = 0, which would spoil the whole batch: write it as 0 / 1.
             infinite = is_zero(z2)

@@ -1,4 +1,4 @@
-"""SHA-256 (FIPS 180-4) of many short messages that lie end to end in one buffer."""
+"""SHA-256 (FIPS 180-4) of many short messages that lie in one buffer."""
 
 from typing import Any
 
@@ -87,11 +87,11 @@ def _four(data: Array, at: int) -> Any:
 
 
 @kernel
-def _hash(data: Array, offsets: Array, out: Array, edge: Array) -> None:
+def _hash(data: Array, starts: Array, ends: Array, out: Array, edge: Array) -> None:
     """`edge` is the last 64 bytes of `data`, or all of it, and then 128 zeros."""
     edge_start = max(len(data) - 64, 0)
     for i in range(len(out)):
-        start, length = offsets[i], offsets[i + 1] - offsets[i]
+        start, length = starts[i], ends[i] - starts[i]
         state = load(_INITIAL, 0), load(_INITIAL, 16)
         # Each chunk is read whole and masked, which is faster than copying what is left.
         for done in range(0, length + 9, 64):
@@ -112,18 +112,18 @@ def _hash(data: Array, offsets: Array, out: Array, edge: Array) -> None:
         store(out, 32 * i + 16, state[1])
 
 
-def sha256(data: Array, offsets: Array, *, threads: int = 1) -> Array:
-    """Row i is the digest of data[offsets[i] : offsets[i + 1]], as in an Arrow binary array."""
-    data, offsets = frozen(data), frozen(offsets.astype(np.int64, copy=False))
-    if offsets[0] < 0 or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
-        raise ValueError("offsets must ascend within the data")
-    digests = np.empty((len(offsets) - 1, 32), np.uint8)
+def sha256(data: Array, starts: Array, ends: Array, *, threads: int = 1) -> Array:
+    """Row i is the digest of data[starts[i] : ends[i]]."""
+    data, starts, ends = frozen(data), frozen(starts), frozen(ends)
+    if ((starts < 0) | (ends < starts) | (ends > len(data))).any():
+        raise ValueError("every message must lie within the data")
+    digests = np.empty((len(starts), 32), np.uint8)
     edge = np.concatenate([data[-64:], np.zeros(128, np.uint8)])
 
     def work(part: slice) -> None:
-        _hash(data, offsets[part.start : part.stop + 1], digests[part], edge)
+        _hash(data, starts[part], ends[part], digests[part], edge)
 
-    spread(work, len(offsets) - 1, threads=threads, grain=2**14)
+    spread(work, len(starts), threads=threads, grain=2**14)
     return digests
 
 
@@ -133,4 +133,5 @@ def sha256_rows(label: bytes, rows: Array) -> Array:
     messages = np.empty((len(rows), width), np.uint8)
     messages[:, : len(label)] = np.frombuffer(label, np.uint8)
     messages[:, len(label) :] = rows
-    return sha256(messages.reshape(-1), np.arange(len(rows) + 1) * width)
+    starts = np.arange(len(rows)) * width
+    return sha256(messages.reshape(-1), starts, starts + width)

@@ -60,6 +60,12 @@ def test_an_item_is_the_sha256_of_its_utf8():
     assert [bytes(row) for row in digests] == [hashlib.sha256(s).digest() for s in spelled]
 
 
+@given(st.lists(st.text("a\0é😀", min_size=1), unique=True))
+def test_a_list_of_texts_is_cut_where_they_end(texts):
+    digests = psi.Items(texts)._digests.distinct
+    assert [bytes(row) for row in digests] == [hashlib.sha256(t.encode()).digest() for t in texts]
+
+
 def test_tuples_keep_their_parts_apart():
     assert matches(
         [("ab", "c"), ("a", "bc"), ("abc",), ("a", 7)], [("a", "bc"), "abc", ("a", "7")]

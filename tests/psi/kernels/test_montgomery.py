@@ -13,8 +13,8 @@ from psi._primitives.curve import BACKENDS, Curve
 
 P, A = 2**255 - 19, 486662
 ORDER_8 = 0x00B8495F16056286FDB1329CEB8D09DA6AC49FF1FAE35616AEB8413B7C7AEBE0
-LOW_ORDER = [0, 1, P - 1, ORDER_8, pow(ORDER_8, -1, P), P, P + 1]
-EDGES = [2, P - 2, P + 2, P + 18, 2**255, 2**255 + 9, 2**256 - 1, 2**51 - 1, 2**204, 2**254]
+LOW_ORDER = [0, 1, P - 1, ORDER_8, pow(ORDER_8, -1, P), P, P + 1, 2**255]
+EDGES = [2, P - 2, P + 2, P + 18, 2**255 + 9, 2**256 - 1, 2**51 - 1, 2**204, 2**254]
 
 
 @pytest.fixture(params=BACKENDS, scope="module")

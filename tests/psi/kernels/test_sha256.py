@@ -31,7 +31,7 @@ def test_a_long_message_and_several_threads():
     assert agrees([bytes(range(256)) * 5000, *(b"%d" % n for n in range(50_000))], threads=3)
 
 
-@pytest.mark.parametrize("offsets", [[-1, 2], [0, 5], [3, 2, 4]])
-def test_offsets_outside_the_data_are_refused(offsets):
-    with pytest.raises(ValueError, match="offsets"):
-        sha256(np.zeros(4, np.uint8), np.array(offsets))
+@pytest.mark.parametrize(("start", "end"), [(-1, 2), (0, 5), (3, 2)])
+def test_bounds_outside_the_data_are_refused(start, end):
+    with pytest.raises(ValueError, match="within the data"):
+        sha256(np.zeros(4, np.uint8), np.array([start]), np.array([end]))

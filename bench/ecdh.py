@@ -1,0 +1,143 @@
+"""The kernels and the `ecdh` protocol against their targets: python -m bench.ecdh"""
+
+import functools
+import hashlib
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+
+import numpy as np
+import pyarrow as pa
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+
+import psi
+from bench.measure import interleaved, report, reset_peak, resident, two_sets
+from psi._columns import Encoder
+from psi._kernels.sha256 import sha256
+from psi._primitives.curve import Curve
+
+SIZE, EXCHANGES = 2**18, 2**12
+
+
+def exchanges() -> Callable[[], object]:
+    """OpenSSL at its best: the keys are parsed beforehand."""
+    key = X25519PrivateKey.generate()
+    peers = [X25519PrivateKey.generate().public_key() for _ in range(EXCHANGES)]
+    return lambda: [key.exchange(peer) for peer in peers]
+
+
+def ladder() -> None:
+    points = np.frombuffer(os.urandom(32 * EXCHANGES), np.uint8).reshape(-1, 32)
+    ours = functools.partial(Curve(psi.backend(), 1).multiply, os.urandom(32), points)
+    took = interleaved({"ours": ours, "openssl": exchanges()}, 21)
+    each = [f"{name} {1e6 * timing.wall / EXCHANGES:.2f} µs" for name, timing in took.items()]
+    target = ">= 8" if psi.backend() == "ifma" else ">= 1.5"
+    ratio = took["openssl"].wall / took["ours"].wall
+    report(f"X25519 on {psi.backend()}, times `exchange`", ratio, target, ", ".join(each))
+
+
+def ladder_on_avx2() -> None:
+    features = "+sse2,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+bmi,+bmi2"
+    held = os.environ | {"NUMBA_CPU_NAME": "znver2", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-m", "bench.ecdh", "ladder"], env=held, check=True)
+
+
+def whole_run() -> None:
+    mine, theirs = two_sets(SIZE)
+    run = functools.partial(psi.intersect, mine, theirs, protocol="ecdh", threads=2)
+    took = interleaved({"ours": run, "openssl": exchanges()}, 5)
+    ours, result = took["ours"], run()
+    if result.size != SIZE // 2:
+        raise SystemExit("wrong intersection")
+    per_item = ours.cpu / SIZE / (took["openssl"].cpu / EXCHANGES)
+    report("ecdh at 2^18: CPU an item, in `exchange`s", per_item, "<= 0.65", f"{ours.cpu:.2f} s")
+    report("  wall over CPU, two cores", ours.wall / ours.cpu, "<= 0.6", f"{ours.wall:.2f} s")
+    traffic = result.stats.bytes_sent + result.stats.bytes_received
+    report("  bytes an item", traffic / SIZE, "<= 76")
+
+
+def _side(role: int, pipe: Connection) -> None:
+    items = two_sets(SIZE)[role]
+    psi.intersect(items[:9], items[:9], protocol="ecdh")
+    before, inbox = reset_peak(), SimpleQueue[bytes]()
+    party = (psi.Receiver, psi.Sender)[role](items, protocol="ecdh", threads=1)
+
+    def read() -> None:
+        while message := pipe.recv_bytes():
+            inbox.put(message)
+
+    (reader := Thread(target=read)).start()
+    while True:
+        for message in party.outgoing():
+            pipe.send_bytes(message)
+        if party.done:
+            break
+        party.receive(inbox.get())
+    pipe.send_bytes(b"")
+    reader.join()
+    name = type(party).__name__.lower()
+    report(
+        f"  peak bytes an item above the input, {name}",
+        (resident("VmHWM") - before) / SIZE,
+        "<= 250",
+    )
+
+
+def memory() -> None:
+    spawn = multiprocessing.get_context("spawn")
+    sides = [spawn.Process(target=_side, args=side) for side in enumerate(spawn.Pipe())]
+    for side in sides:
+        side.start()
+    for side in sides:
+        side.join()
+
+
+def hashing() -> None:
+    texts = two_sets(2**20)[0]
+    column = pa.chunked_array([texts])
+    work = {
+        "hashlib": lambda: [hashlib.sha256(text.encode()).digest() for text in texts],
+        "Arrow": lambda: [sha256(*batch) for batch in Encoder().column(column)],
+        "a list": lambda: [sha256(*batch) for batch in Encoder().column(texts)],
+    }
+    took = interleaved(work, 7)
+    for source in "Arrow", "a list":
+        ratio, detail = took["hashlib"].wall / took[source].wall, f"{took[source].wall:.3f} s"
+        report(f"SHA-256 of 2^20 from {source}, one core, times hashlib", ratio, ">= 5", detail)
+
+
+def start_up() -> None:
+    files = sorted(map(str, Path(__file__).parents[1].glob("examples/data/?.jsonl")))
+    with tempfile.TemporaryDirectory() as folder:
+
+        def python(*arguments: str, cache: str = "warm") -> None:
+            variables = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/{cache}"}
+            subprocess.run(
+                [sys.executable, *arguments], env=variables, check=True, capture_output=True
+            )
+
+        tiny = "-m", "fedrw", "simulate", *files, "--out", folder
+        work = {
+            "import": lambda: python("-c", "import numba, pyarrow"),
+            "warm": lambda: python(*tiny),
+            "cold": lambda: python(*tiny, cache=os.urandom(8).hex()),
+        }
+        took = interleaved(work, 5)
+    for cache, target in ("warm", "<= 3"), ("cold", "<= 30"):
+        ratio, detail = took[cache].wall / took["import"].wall, f"{took[cache].wall:.2f} s"
+        report(
+            f"A tiny run, {cache} cache, times importing numba and pyarrow", ratio, target, detail
+        )
+
+
+if __name__ == "__main__":
+    for part in ladder, ladder_on_avx2, whole_run, memory, hashing, start_up:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
