@@ -46,4 +46,4 @@ def reset_peak() -> int:
 
 
 def report(what: str, figure: float, target: str, detail: str = "") -> None:
-    print(f"{what:<58}{figure:>8.2f}   {target:<8} {detail}", flush=True)
+    print(f"{what:<58}{figure:>8.3f}   {target:<8} {detail}", flush=True)

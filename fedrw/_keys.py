@@ -1,8 +1,10 @@
 """From rows to the keys on which they match."""
 
+import contextlib
 import decimal
 import json
 import numbers
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -68,6 +70,9 @@ def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:
     if isinstance(row, str):
         return utf8(clean(row))
     if isinstance(row, bytes | bytearray | memoryview):
+        # As text if it is UTF-8, since some files keep their text in a binary column.
+        with contextlib.suppress(UnicodeError):
+            return utf8(clean(bytes(row).decode()))
         return bytes(row)
     if is_missing(row):
         return b""
@@ -96,7 +101,7 @@ class _Record:
         if depth > MAX_DEPTH:
             raise RowError(self._index, f"is nested more than {MAX_DEPTH} deep; flatten it")
         if isinstance(value, np.ndarray):
-            return self.content(value.tolist(), depth)
+            return self.content(list(value) if value.ndim else value[()], depth)
         if isinstance(value, Mapping):
             members = {self._name(key): self.content(v, depth + 1) for key, v in value.items()}
             if len(members) < len(value):
@@ -108,7 +113,7 @@ class _Record:
         return self._scalar(value)
 
     def _name(self, key: object) -> str:
-        return key if isinstance(key, str) else str(self._scalar(key))
+        return _exact(key) if isinstance(key, str) else str(self._scalar(key))
 
     def _scalar(self, value: Any) -> Any:
         if is_missing(value):
@@ -120,8 +125,10 @@ class _Record:
         if isinstance(value, numbers.Integral) and not isinstance(value, np.timedelta64):
             return str(decimal.Decimal(int(value)))  # Unlike str(int), it takes any length.
         if isinstance(value, float | np.floating | decimal.Decimal):
-            number = float(value)
-            return str(int(value)) if number.is_integer() else repr(number)
+            # From the shortest spelling in the value's own precision, so float32 0.1 is 0.1.
+            number = decimal.Decimal(str(value))
+            digits = format(number, "f" if abs(number.adjusted()) < 400 else "e")
+            return None if number.is_nan() else re.sub(r"(\.\d*?)0+$", r"\1", digits).rstrip(".")
         raise RowError(
             self._index, f"holds a value of type {type(value).__name__}; write that as text"
         )

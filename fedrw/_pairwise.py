@@ -1,7 +1,5 @@
 """Pairwise mode: PSI with counts against every peer, a bounded number at a time. No I/O."""
 
-import json
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +23,7 @@ class Plan:
     name: str
     parties: Sequence[str]
     protocol: str
+    binding: str  # A digest of the settings, so that no message fits another count.
     max_concurrent: int
     max_peer_items: int
 
@@ -32,12 +31,15 @@ class Plan:
 class Pairwise:
     """All parties start their pairs in one global order, so none waits on another for ever."""
 
-    def __init__(self, plan: Plan, items: Digests, random: Randomness, curve: Curve) -> None:
-        self._plan, self._items, self._random, self._curve = plan, items, random, curve
+    def __init__(self, plan: Plan, items: Digests, curve: Curve) -> None:
+        self._plan, self._items, self._curve = plan, items, curve
         self._place = {name: i for i, name in enumerate(plan.parties)}
         peers = [name for name in plan.parties if name != plan.name]
         ours, count = self._place[plan.name], len(plan.parties)
-        self._waiting = deque(sorted(peers, key=lambda p: turn(ours, self._place[p], count)))
+        peers.sort(key=lambda peer: turn(ours, self._place[peer], count))
+        random = Randomness()
+        # A seed for each pair to come, so that a saved state cannot recreate a finished one's keys.
+        self._waiting = {peer: random.take(f"pair/{peer}", 32).hex() for peer in peers}
         self._early: dict[str, bytes] = {}  # From peers that came to our pair before we did.
         self.running: dict[str, Session] = {}
         self.finished: dict[str, Overlap] = {}
@@ -56,8 +58,10 @@ class Pairwise:
         return [*list(self._waiting)[:room], *self.running]
 
     def next_for(self, peer: str) -> bytes | None:
-        if peer not in self.running:
-            self._start(peer)
+        if peer in self.running:
+            self._catch_up(peer)
+        else:
+            self._start(peer)  # Our greeting goes out before we judge the peer's.
         self.running[peer] = session = self.running.pop(peer)  # To the back of the queue.
         message = next(session.outgoing(), None)
         self._collect(peer)
@@ -65,6 +69,7 @@ class Pairwise:
 
     def receive(self, peer: str, message: bytes) -> None:
         if peer in self.running:
+            self._catch_up(peer)
             self.running[peer].receive(message)
             self._collect(peer)
         elif peer in self._waiting and peer not in self._early:
@@ -72,10 +77,13 @@ class Pairwise:
         else:
             raise ProtocolError("the peer sent a message out of turn")
 
+    def _catch_up(self, peer: str) -> None:
+        if peer in self._early:
+            self.running[peer].receive(self._early.pop(peer))
+
     def forget(self, peer: str) -> None:
         """Run nothing more with this peer."""
-        if peer in self._waiting:
-            self._waiting.remove(peer)
+        self._waiting.pop(peer, None)
         self._early.pop(peer, None)
         self.running.pop(peer, None)
 
@@ -84,20 +92,15 @@ class Pairwise:
         first, second = sorted((plan.name, peer))
         # Parity gives each party both roles about equally often.
         receiver = first if (self._place[first] + self._place[second]) % 2 else second
-        context = json.dumps(["fedrw/1", first, second]).encode()
-        self._waiting.remove(peer)
-        self.running[peer] = session = Session.start(
+        context = "\n".join(["fedrw/1", plan.binding, first, second]).encode()
+        self.running[peer] = Session.start(
             "receiver" if receiver == plan.name else "sender",
             make_terms(plan.protocol, "counts", True, context, Encoder()),
             self._items,
             max_peer_items=plan.max_peer_items,
-            random=Randomness(self._random.take(f"pair/{peer}", 32)),
+            random=Randomness(bytes.fromhex(self._waiting.pop(peer))),
             curve=self._curve,
         )
-        if not self._waiting:
-            self._random = Randomness(b"")  # It could recreate the keys of finished pairs.
-        if peer in self._early:
-            session.receive(self._early.pop(peer))
 
     def _collect(self, peer: str) -> None:
         session = self.running[peer]
@@ -109,8 +112,7 @@ class Pairwise:
 
     def snapshot(self) -> tuple[archive.Fields, archive.Arrays]:
         fields: archive.Fields = {
-            "seed": self._random.seed.hex(),
-            "waiting": list(self._waiting),
+            "waiting": self._waiting,
             "early": {peer: message.hex() for peer, message in self._early.items()},
         }
         arrays: archive.Arrays = {}
@@ -125,8 +127,7 @@ class Pairwise:
         def held(peer: str) -> archive.Arrays:
             return archive.unnest(f"pair{self._place[peer]}", arrays)
 
-        self._random = Randomness(bytes.fromhex(fields["seed"]))
-        self._waiting = deque(fields["waiting"])
+        self._waiting = dict(fields["waiting"])
         self._early = {peer: bytes.fromhex(message) for peer, message in fields["early"].items()}
         for peer, pair in fields["running"].items():
             self.running[peer] = Session.restore(pair, held(peer), self._items, self._curve)

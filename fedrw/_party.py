@@ -23,7 +23,6 @@ from psi._shared import (
     Curve,
     Digests,
     Progress,
-    Randomness,
     archive,
     make_curve,
     peer_limit,
@@ -76,7 +75,14 @@ class Party:
         if max_concurrent is not None:
             require_count("max_concurrent", max_concurrent)
         greeting = Greeting(Settings(protocol, mode, match), names, context.hex())
-        plan = Plan(name, names, protocol, max_concurrent or len(names), peer_limit(max_peer_items))
+        plan = Plan(
+            name,
+            names,
+            protocol,
+            greeting.binding,
+            max_concurrent or len(names),
+            peer_limit(max_peer_items),
+        )
         curve = make_curve(backend, threads)
         items = hash_rows(texts, match, curve.threads)
         if blank := np.count_nonzero(items.of_row < 0):
@@ -99,7 +105,7 @@ class Party:
         progress: Progress | None,
     ) -> None:
         self._greeting, self._plan, self._items, self._ledger = greeting, plan, items, ledger
-        self._pairs = Pairwise(plan, items, Randomness(), curve)
+        self._pairs = Pairwise(plan, items, curve)
         self._progress, self._clock = progress, time.perf_counter()
         self._failure: Error | None = None
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -48,8 +47,8 @@ def roster(parties: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+def _digest(*lines: str) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,17 @@ class Greeting:
     parties: tuple[str, ...]
     context: str  # In hex.
 
+    @property
+    def _shared(self) -> dict[str, Any]:
+        digests = {"parties": _digest(*self.parties), "context": _digest(self.context)}
+        return dataclasses.asdict(self.settings) | digests
+
+    @property
+    def binding(self) -> str:
+        return _digest(*(f"{name}={value}" for name, value in sorted(self._shared.items())))
+
     def _fields(self, sender: str, recipient: str) -> dict[str, Any]:
-        return dataclasses.asdict(self.settings) | {
-            "parties": _digest(self.parties),
-            "context": _digest(self.context),
-            "route": _digest([sender, recipient]),
-        }
+        return self._shared | {"route": _digest(sender, recipient)}
 
     def write(self, sender: str, recipient: str) -> bytes:
         return write_greeting(_MAGIC, self._fields(sender, recipient))

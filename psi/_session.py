@@ -134,7 +134,7 @@ class Session:
         if len(message) > _wire.MAX_MESSAGE:
             raise ProtocolError("the peer sent a message of more than 1 MiB")
         if self._peer_hello is None:
-            self._meet(message)
+            self._plan(self._meet(message))
         elif tally.received == len(self._expected):
             raise ProtocolError("the peer sent more messages than the protocol has")
         else:
@@ -145,7 +145,7 @@ class Session:
         if tally.received == len(self._expected):
             self._advance()  # So that `done` is true at once if nothing is left to send.
 
-    def _meet(self, greeting: bytes) -> None:
+    def _meet(self, greeting: bytes) -> Hello:
         ours, peer = self.hello, Hello.read(greeting)
         ours.check(peer)
         self._peer_hello = greeting
@@ -156,7 +156,13 @@ class Session:
         self._protocol = resolve(
             ours.terms.protocol, ours.terms.reveal, (sizes["receiver"], sizes["sender"])
         )
-        self._run = Run(self.run_id, ours.terms, self.items, peer.size, self._random, self._curve)
+        return peer
+
+    def _plan(self, peer: Hello) -> None:
+        ours = self.hello
+        # Bound to the run, so a state that is loaded against another peer reuses no key.
+        random = self._random.derive(self.run_id.hex())
+        self._run = Run(self.run_id, ours.terms, self.items, peer.size, random, self._curve)
         if ours.size and peer.size:
             self._steps = list(getattr(PROTOCOLS[self._protocol], ours.role)(self._run))
             self._expected = [step.expects for step in self._steps if step.expects is not None]
@@ -237,8 +243,9 @@ class Session:
     ) -> Self:
         hello = Hello.read(bytes.fromhex(fields["hello"]))
         self = cls(hello, items, Randomness(bytes.fromhex(fields["seed"])), curve, progress)
-        if fields["peer_hello"]:
-            self._meet(bytes.fromhex(fields["peer_hello"]))
+        peer = self._meet(bytes.fromhex(fields["peer_hello"])) if fields["peer_hello"] else None
+        if peer and not fields["finished"]:
+            self._plan(peer)
         self._tally = _Tally(**fields["tally"])
         self._inbox, self._outbox = (
             deque(m.tobytes() for m in unnest(box, arrays).values()) for box in ("inbox", "outbox")

@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_UPDATE_CHECK="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    HF_DATASETS_DISABLE_PROGRESS_BARS="1",
+    OMP_NUM_THREADS="1",  # The tests run in several processes, on tiny models.
+)
+
 # A first example pays for compiling the kernels.
 settings.register_profile(
     "fedrw", deadline=None, max_examples=50, suppress_health_check=list(HealthCheck), database=None

@@ -36,7 +36,10 @@ def run_command(parser: Parser, arguments: Sequence[str] | None) -> int:
     """Run the subcommand's `run`. A failure becomes one line and an exit code."""
     notice = "Compiling kernels for this CPU. It takes a few seconds, and the result is cached."
     try:
-        with warnings.catch_warnings(), on_compile(lambda: say(notice)):
+        with (
+            warnings.catch_warnings(action="always", category=UserWarning),
+            on_compile(lambda: say(notice)),
+        ):
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             options = parser.parse_args(arguments)
             options.run(options)

@@ -93,7 +93,8 @@ def _in_blocks(field: Field, rows: Array, run: Callable[[Array, Array, int], Non
 
 def x25519(field: Field, scalar: bytes, points: Array) -> Array:
     """X25519(scalar, u) for each row u. A point of low order gives zeros."""
-    bits = np.unpackbits(np.frombuffer(scalar, np.uint8), bitorder="little").astype(np.int64)
+    # Not np.unpackbits, which looks each byte up in a table.
+    bits = (np.frombuffer(scalar, np.uint8).astype(np.int64)[:, None] >> np.arange(8) & 1).flatten()
     bits[[0, 1, 2, 254, 255]] = 0, 0, 0, 1, 0
     scratch = field.scratch(2 * _BATCH)
     return _in_blocks(field, points, lambda u, out, n: _ladder(field, bits, u, out, n, scratch))

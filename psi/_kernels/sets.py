@@ -1,8 +1,10 @@
 """Grouping, looking up and shuffling rows of pseudorandom bytes.
 
-The hash tables use a row's first bytes as its hash. They are filled with digests and tags
-computed on this side, so a peer cannot make them slow.
+A row's slot in a hash table is its first 8 bytes times a secret odd number, so that rows
+chosen to collide cannot make a table slow. No result depends on that number.
 """
+
+import secrets
 
 import numpy as np
 
@@ -10,11 +12,14 @@ from psi._kernels.block import equal, load, load_word, prefetch
 from psi._kernels.jit import Array, frozen, kernel
 
 _AHEAD = 16  # Rows between a prefetch and its use.
+_MIXER = secrets.randbits(63) | 2**62 | 1
 _LOW = 2**32 - 1
 
 
 @kernel
-def _probe(keys: Array, probes: Array, table: Array, found: Array, insert: bool) -> None:
+def _probe(
+    keys: Array, probes: Array, table: Array, mixer: int, found: Array, insert: bool
+) -> None:
     """found[i] is the first row of `keys` that equals probes[i], or -1.
 
     With `insert`, `probes` is `keys`, and a row that is not in the table yet is added.
@@ -22,10 +27,10 @@ def _probe(keys: Array, probes: Array, table: Array, found: Array, insert: bool)
     """
     mask, width, last = len(table) - 1, keys.shape[1], len(probes) - 1
     for i in range(len(probes)):
-        prefetch(table, 8 * (load_word(probes, width * min(i + _AHEAD, last)) & mask))
+        prefetch(table, 8 * (load_word(probes, width * min(i + _AHEAD, last)) * mixer >> 32 & mask))
         word = load_word(probes, width * i)
         head, tail = load(probes, width * i), load(probes, width * i + width - 16)
-        slot = word & mask
+        slot = word * mixer >> 32 & mask
         found[i] = -1
         while table[slot]:
             row = (table[slot] & _LOW) - 1
@@ -55,7 +60,7 @@ def _index(keys: Array) -> tuple[Array, Array]:
     # At most two thirds full, so every probe ends. There are under 2^31 rows.
     table = np.zeros(1 << (len(keys) * 3 // 2).bit_length(), np.int64)
     first = np.empty(len(keys), np.int32)
-    _probe(keys, keys, table, first, True)
+    _probe(keys, keys, table, _MIXER, first, True)
     return table, first
 
 
@@ -69,7 +74,7 @@ def find(keys: Array, probes: Array) -> Array:
     if keys.shape[1] != probes.shape[1]:
         raise ValueError("keys and probes differ in width")
     keys, found = _widen(keys), np.empty(len(probes), np.int32)
-    _probe(keys, _widen(probes), _index(keys)[0], found, False)
+    _probe(keys, _widen(probes), _index(keys)[0], _MIXER, found, False)
     return found
 
 

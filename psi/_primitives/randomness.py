@@ -16,7 +16,12 @@ class Randomness:
     def __init__(self, seed: bytes | None = None) -> None:
         self.seed = os.urandom(32) if seed is None else seed
 
+    def derive(self, label: str) -> "Randomness":
+        return Randomness(self.take(label, 32))
+
     def take(self, label: str, size: int) -> bytes:
+        if not self.seed:
+            raise ValueError("the seed was erased")
         key = hmac.digest(self.seed, label.encode(), "sha256")
         return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(bytes(size))
 

@@ -119,6 +119,31 @@ def test_a_misdelivered_message_is_noticed(index):
         victim.receive("b", from_d[min(index, len(from_d) - 1)])
 
 
+def test_a_refused_size_is_named_on_both_sides():
+    a = fedrw.Party(["x", "y", "z"], name="a", parties=["a", "b"])
+    b = fedrw.Party(["x"], name="b", parties=["a", "b"], max_peer_items=2)
+    for _, message in a.outgoing():
+        b.receive("a", message)
+    sent = []
+    with pytest.raises(fedrw.ProtocolError, match="max_peer_items"):
+        sent.extend(message for _, message in b.outgoing())
+    a.receive("b", sent[0])
+    with pytest.raises(fedrw.ProtocolError, match="max_peer_items"):
+        a.receive("b", sent[1])
+
+
+def test_a_pair_is_bound_to_its_count():
+    a = fedrw.Party(["x"], name="a", parties=["a", "b"])
+    right, wrong = (
+        list(fedrw.Party(["x"], name="b", parties=["a", "b"], match=match).outgoing())
+        for match in ("exact", "normalized")
+    )
+    list(a.outgoing())
+    a.receive("b", right[0][1])
+    with pytest.raises(fedrw.ProtocolError, match="context"):
+        a.receive("b", wrong[1][1])
+
+
 def test_misuse():
     party = fedrw.Party(["secret"], name="a", parties=["a", "b"])
     assert "secret" not in repr(party)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import unicodedata
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,11 @@ def test_named_parties_and_progress():
         ("café", "cafe\u0301", True, True),
         ("a\r\nb\rc", " a\nb\nc\n", True, True),
         ("\ud800", "\ud800", True, True),
-        ("abc", b"abc", True, True),
+        ("abc", b"abc\r\n", True, True),
+        (b"\xff ", b"\xff", False, False),
+        ({"é": np.float32(0.1)}, {"e\u0301": 0.1}, True, True),
+        ([Decimal("2.50"), 100.0, 1e22], [2.5, 100, 10**22], True, True),
+        ([Decimal("0.10000000000000000001")], [Decimal("0.10000000000000000002")], False, False),
         ("?!", "?!", True, True),
         ("联邦学习", "联邦学习", True, True),
         ("Straße  ﬁn", "STRASSE\tfin", False, True),

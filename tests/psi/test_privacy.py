@@ -67,12 +67,20 @@ def test_points_follow_neither_input_nor_digest_order(side):
     orders = []
     for _ in range(2):
         sides = psi.Receiver(ITEMS, protocol="ecdh"), psi.Sender(ITEMS, protocol="ecdh")
-        key = sides[side]._session._random.take("ecdh/key", 32)
+        session = sides[side]._session
+        seed = session._random
         sent = points(exchange(*sides)[side][1])
+        key = seed.derive(session.run_id.hex()).take("ecdh/key", 32)
         orders.append([sent.index(bytes(p)) for p in Curve("openssl", 1).blind(key, rows)])
     by_digest = np.argsort(sorted(range(len(ITEMS)), key=digests.__getitem__))
     for other in range(len(ITEMS)), by_digest, orders[1]:
         assert abs(np.corrcoef(orders[0], other)[0, 1]) < 0.25  # Six standard deviations.
+
+
+def test_a_state_loaded_against_another_peer_reuses_nothing():
+    blob = psi.Receiver(ITEMS, protocol="ecdh").save()
+    runs = [exchange(psi.Receiver.load(blob), psi.Sender(["x"], protocol="ecdh")) for _ in "12"]
+    assert not set(points(runs[0][0][1])) & set(points(runs[1][0][1]))
 
 
 def test_no_point_lies_on_the_twist():

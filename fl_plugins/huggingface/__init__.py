@@ -1,0 +1,10 @@
+"""Sample weights in transformers' Trainer and TRL's SFTTrainer. See docs/training.md."""
+
+from fl_plugins._extras import require
+
+require("huggingface", "torch", "transformers", "datasets", "accelerate")
+
+from fl_plugins.huggingface._dataset import add_weights
+from fl_plugins.huggingface._trainer import Reweighted, client_weight, reweight
+
+__all__ = ["Reweighted", "add_weights", "client_weight", "reweight"]

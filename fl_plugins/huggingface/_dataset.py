@@ -1,0 +1,66 @@
+"""The weight column of a `datasets.Dataset`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import datasets
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from fedrw import Counts, InputError
+from fl_plugins._weights import COUNT, MISSING, WEIGHT, mean_row_weight
+
+
+def _rows(dataset: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
+    for batch in dataset.with_format(None).select_columns(columns).iter(2**10):
+        for values in zip(*(batch[name] for name in columns), strict=True):
+            yield dict(zip(columns, values, strict=True))
+
+
+def add_weights(
+    dataset: Any,
+    counts: Counts,
+    *,
+    column: str | Sequence[str] = "text",
+    scheme: str | Callable[[Any], Any] = "log",
+    drop_zero: bool = False,
+) -> Any:
+    """A copy of the dataset with `duplicate_count` and `sample_weight`.
+
+    `column` must hold the very rows that were counted, in order; several columns stand for
+    rows that were counted as dicts. `drop_zero` leaves out the rows of weight 0.
+    """
+    if not isinstance(dataset, datasets.Dataset):
+        raise InputError(
+            "add_weights takes one datasets.Dataset; pick a split, or for a stream "
+            "load the files that `fedrw simulate` or `fedrw count` wrote"
+        )
+    if not isinstance(counts, Counts):
+        raise InputError("counts must be one party's fedrw.Counts")
+    columns = [column] if isinstance(column, str) else list(column)
+    if not columns or not set(columns) <= set(dataset.column_names):
+        raise InputError(f"column must name the counted ones among {dataset.column_names}")
+    if taken := {WEIGHT, COUNT}.intersection(dataset.column_names):
+        raise InputError(
+            f"the dataset already has {' and '.join(sorted(taken))}; remove that first"
+        )
+    rows = _rows(dataset, columns)
+    counts.check((row[column] for row in rows) if isinstance(column, str) else rows)
+    weights = counts.weights(scheme)
+    weighted = dataset.add_column(COUNT, counts.total).add_column(WEIGHT, weights)
+    return weighted.select(np.flatnonzero(weights)) if drop_zero else weighted
+
+
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, IterableDataset | datasets.IterableDataset)
+
+
+def checked_mean(dataset: Any) -> float | None:
+    """The mean row weight, with every weight checked. None for a stream, which is not read."""
+    if isinstance(dataset, datasets.Dataset) and WEIGHT in dataset.column_names:
+        return mean_row_weight(_rows(dataset, [WEIGHT]))
+    if not is_stream(dataset):
+        return mean_row_weight(dataset[i] for i in range(len(dataset)))
+    if WEIGHT not in (getattr(dataset, "column_names", None) or [WEIGHT]):
+        raise InputError(MISSING)
+    return None

@@ -1,0 +1,11 @@
+"""Sample weights in hand-written loops and Lightning. docs/training.md has the formulas."""
+
+from fl_plugins._extras import require
+
+require("pytorch", "torch")
+
+from fl_plugins.pytorch._collator import WeightedCollator
+from fl_plugins.pytorch._loss import CausalLMLoss, weighted_mean
+from fl_plugins.pytorch._sampler import WeightedSampler
+
+__all__ = ["CausalLMLoss", "WeightedCollator", "WeightedSampler", "weighted_mean"]

@@ -1,0 +1,113 @@
+"""Carrying weights through a collator that knows nothing of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedrw import InputError
+from fl_plugins._weights import COUNT, WEIGHT, weight_of
+from fl_plugins.pytorch._terms import IGNORED
+
+Rows = Sequence[Mapping[str, Any]]
+Collator = Callable[[Any], Any]
+_MISFIT = (
+    f"the {WEIGHT} column cannot be lined up with the collator's labels; give each row one weight "
+    "or one for each label, and use a collator that only pads or concatenates rows, in order"
+)
+
+
+def collate_without_weights(collator: Collator, rows: Rows) -> Any:
+    return collator(
+        [
+            {k: v for k, v in row.items() if k not in (WEIGHT, COUNT)}
+            if isinstance(row, Mapping)
+            else row
+            for row in rows
+        ]
+    )
+
+
+class WeightedCollator:
+    """Hides `sample_weight` from a collator, then adds it to the batch in the labels' layout.
+
+    The collator may pad on either side, or join the rows into one with `position_ids`.
+    """
+
+    def __init__(self, collator: Collator) -> None:
+        self._collator = collator
+
+    def __call__(self, rows: Rows) -> dict[str, Any]:
+        weights = [torch.from_numpy(weight_of(row, "a row in this batch")) for row in rows]
+        batch = dict(collate_without_weights(self._collator, rows))
+        labels = batch.get("labels")
+        if not isinstance(labels, Tensor):
+            raise InputError(
+                "the collator gives no tensor of 'labels', so there is no loss to weight"
+            )
+        if len(labels) != len(rows):
+            batch[WEIGHT] = _joined(rows, weights, batch)
+        elif any(weight.ndim for weight in weights):
+            batch[WEIGHT] = torch.stack(list(map(_padded, rows, weights, labels)))
+        else:
+            _require_same_order(rows, batch)
+            batch[WEIGHT] = torch.stack(weights)
+        return batch
+
+
+def _source(row: Mapping[str, Any]) -> Tensor:
+    """The tokens that the collator makes this row's labels from."""
+    source = torch.as_tensor(row.get("labels", row.get("input_ids", 0)))
+    if source.ndim != 1:
+        raise InputError(_MISFIT)
+    return source
+
+
+def _per_token(weight: Tensor, source: Tensor) -> Tensor:
+    if weight.ndim and len(weight) != len(source):
+        raise InputError(
+            f"a row has {len(weight)} weights for {len(source)} tokens; cut both to the same length"
+        )
+    return weight.expand(len(source))
+
+
+def _place(source: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
+    """`weights` at the end of `labels` where `source` is, as shown by every scored label."""
+    spare, scored = labels.shape[-1] - len(source), labels != IGNORED
+    for sides in ((0, spare), (spare, 0)) if labels.ndim == 1 else ():
+        laid_out = torch.nn.functional.pad(source, sides, value=IGNORED)
+        if torch.equal(laid_out[scored], labels[scored].to(source.dtype)):
+            return torch.nn.functional.pad(weights, sides)
+    raise InputError(_MISFIT)
+
+
+def _padded(row: Mapping[str, Any], weight: Tensor, labels: Tensor) -> Tensor:
+    source = _source(row)
+    return _place(source, _per_token(weight, source), labels)
+
+
+def _joined(rows: Rows, weights: list[Tensor], batch: Mapping[str, Any]) -> Tensor:
+    if len(batch["labels"]) != 1 or "position_ids" not in batch:
+        raise InputError(_MISFIT)
+    sources = list(map(_source, rows))
+    joined = torch.cat(list(map(_per_token, weights, sources)))
+    return _place(torch.cat(sources), joined, batch["labels"][0])[None]
+
+
+def _require_same_order(rows: Rows, batch: Mapping[str, Any]) -> None:
+    """A collator that sorts its rows by length would give each another's weight."""
+    mask = batch.get("attention_mask")
+    if mask is None or mask.ndim != 2 or not all("input_ids" in row for row in rows):
+        return
+    before = torch.tensor(
+        [
+            int(torch.as_tensor(r["attention_mask"]).sum())
+            if "attention_mask" in r
+            else len(r["input_ids"])
+            for r in rows
+        ]
+    )
+    after = mask.sum(1)
+    if ((before[:, None] < before) & (after[:, None] > after)).any():
+        raise InputError(_MISFIT)
