@@ -6,7 +6,9 @@ import gc
 import os
 import statistics
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -24,16 +26,31 @@ GPU = torch.cuda.is_available()
 _M_MMAP_THRESHOLD = -3
 
 
-class Clock(transformers.TrainerCallback):
-    """The time from one step's end to the next, loading of data included."""
+class Baton(transformers.TrainerCallback):
+    """Makes two trainers, each in a thread, take their steps in turns, and times each turn."""
 
-    def __init__(self) -> None:
-        self.ends: list[float] = []
+    def __init__(self, ours: threading.Semaphore, theirs: threading.Semaphore) -> None:
+        self._ours, self._theirs = ours, theirs
+        self.seconds: list[float] = []
+
+    def train(self, trainer: Any) -> None:
+        trainer.add_callback(self)
+        self._take()
+        try:
+            trainer.train()
+        finally:
+            self._theirs.release()
+
+    def _take(self) -> None:
+        self._ours.acquire()
+        self._start = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         if GPU:
             torch.cuda.synchronize()
-        self.ends.append(time.perf_counter())
+        self.seconds.append(time.perf_counter() - self._start)
+        self._theirs.release()
+        self._take()
 
 
 def make_trainer(kind: str, folder: str, options: argparse.Namespace) -> Any:
@@ -60,44 +77,52 @@ def make_trainer(kind: str, folder: str, options: argparse.Namespace) -> Any:
     return trl.SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer)
 
 
-def one_run(kind: str, weighted: bool, options: argparse.Namespace) -> tuple[list[float], int]:
-    """The seconds of each step after the first, and the peak bytes."""
-    gc.collect()
-    with tempfile.TemporaryDirectory() as folder:
-        trainer, clock = make_trainer(kind, folder, options), Clock()
-        trainer.remove_callback(transformers.PrinterCallback)
-        trainer.add_callback(clock)
+def prepared(kind: str, weighted: bool, folder: str, options: argparse.Namespace) -> Any:
+    trainer = make_trainer(kind, folder, options)
+    trainer.remove_callback(transformers.PrinterCallback)
+    return reweight(trainer) if weighted else trainer
+
+
+def step_time(kind: str, folder: str, options: argparse.Namespace) -> None:
+    turns = threading.Semaphore(1), threading.Semaphore(0)
+    stock, ours = Baton(*turns), Baton(*turns[::-1])
+    trainers = [prepared(kind, weighted, folder, options) for weighted in (False, True)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(Baton.train, (stock, ours), trainers))
+    ratios = [b / a for a, b in zip(stock.seconds, ours.seconds, strict=True)][1:]
+    detail = f"{statistics.median(stock.seconds):.3f} s stock"
+    report(
+        f"{kind}: a step's time over the stock one", statistics.median(ratios), "<= 1.03", detail
+    )
+
+
+def peak_memory(kind: str, folder: str, options: argparse.Namespace) -> None:
+    peaks = []
+    for weighted in False, True:
+        trainer = prepared(kind, weighted, folder, options)
+        trainer.args.max_steps = 3
+        gc.collect()
         torch.cuda.reset_peak_memory_stats() if GPU else reset_peak()
-        (reweight(trainer) if weighted else trainer).train()
-    peak = torch.cuda.max_memory_allocated() if GPU else resident("VmHWM")
-    return [b - a for a, b in zip(clock.ends, clock.ends[1:], strict=False)], peak
+        trainer.train()
+        peaks.append(torch.cuda.max_memory_allocated() if GPU else resident("VmHWM"))
+    detail = f"{peaks[0] / 2**20:,.0f} MiB stock"
+    report(f"{kind}: peak memory over the stock one", peaks[1] / peaks[0], "<= 1.05", detail)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, cpu, gpu in ("batch", 4, 16), ("length", 64, 512), ("steps", 4, 30), ("turns", 6, 6):
+    for name, cpu, gpu in ("batch", 4, 16), ("length", 64, 512), ("steps", 30, 200):
         parser.add_argument(f"--{name}", type=int, default=gpu if GPU else cpu)
-    options = parser.parse_args()
+    options, kinds = parser.parse_args(), ("Trainer", "SFTTrainer")
     datasets.disable_progress_bars()
     transformers.logging.set_verbosity_error()
-    if not GPU:  # Freed tensors go back to the system, so that the peak is the live memory's.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**17)
-    for kind in "Trainer", "SFTTrainer":
-        seconds: dict[bool, list[float]] = {False: [], True: []}
-        peaks: dict[bool, list[int]] = {False: [], True: []}
-        for turn in range(2 * options.turns):
-            weighted = turn % 4 in (1, 2)
-            steps, peak = one_run(kind, weighted, options)
-            seconds[weighted] += steps
-            peaks[weighted].append(peak)
-        for what, seen, target in ("time", seconds, "<= 1.03"), ("peak memory", peaks, "<= 1.05"):
-            stock, ours = statistics.median(seen[False]), statistics.median(seen[True])
-            report(
-                f"{kind}: a step's {what} over the stock one",
-                ours / stock,
-                target,
-                f"{stock:.4g} stock",
-            )
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in kinds:
+            step_time(kind, folder, options)
+        if not GPU:  # From here freed tensors go back to the system, so the peak is of live ones.
+            ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**17)
+        for kind in kinds:
+            peak_memory(kind, folder, options)
 
 
 if __name__ == "__main__":

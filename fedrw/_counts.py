@@ -17,7 +17,6 @@ from psi._shared import (
     archive,
     choose_threads,
     per_row,
-    read_file,
     require_choice,
     write_file,
 )
@@ -58,6 +57,7 @@ class Counts:
     distinct: int  # How many different samples this party holds.
     match: str
     missing: tuple[str, ...]  # The parties whose copies the totals leave out.
+    reused: tuple[str, ...]  # The peers whose pairs came from a state folder.
     stats: Stats
     _by_peer: ByPeer
     _kept: NDArray[np.bool_]  # The one copy of each sample that `hard` keeps.
@@ -65,6 +65,10 @@ class Counts:
 
     def __post_init__(self) -> None:
         self.total.flags.writeable = self.local.flags.writeable = False
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.missing)
 
     @property
     def by_peer(self) -> Mapping[str, NDArray[np.int64]] | None:
@@ -101,6 +105,7 @@ class Counts:
             "distinct": self.distinct,
             "match": self.match,
             "missing": self.missing,
+            "reused": self.reused,
             "stats": dataclasses.asdict(self.stats),
             "peers": list(self._by_peer),
             "fingerprint": self._fingerprint,
@@ -113,7 +118,7 @@ class Counts:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        with archive.opened(read_file(path), "fedrw counts", _VERSION) as (fields, arrays):
+        with archive.opened_file(path, "fedrw counts", _VERSION) as (fields, arrays):
             shared = {
                 peer: (arrays[f"matched/{i}"], arrays[f"copies/{i}"])
                 for i, peer in enumerate(fields["peers"])
@@ -125,6 +130,7 @@ class Counts:
                 distinct=fields["distinct"],
                 match=fields["match"],
                 missing=tuple(fields["missing"]),
+                reused=tuple(fields["reused"]),
                 stats=Stats(**fields["stats"]),
                 _by_peer=ByPeer(arrays["of_row"], shared),
                 _kept=arrays["kept"],

@@ -2,6 +2,7 @@
 
 import contextlib
 import decimal
+import itertools
 import json
 import numbers
 import re
@@ -17,8 +18,8 @@ from psi._shared import (
     Encoder,
     Packed,
     RowError,
-    batches,
     is_missing,
+    numbered_batches,
     pack,
     require_rows,
     utf8,
@@ -52,18 +53,13 @@ def hash_rows(rows: Iterable[Any], match: str, threads: int) -> Digests:
 
 def _keys(rows: Any, clean: Callable[[str], str]) -> Iterator[Packed]:
     if isinstance(rows, pa.Array | pa.ChunkedArray):
-        lists: Iterable[list[Any]] = (
-            rows[at : at + 2**11].to_pylist() for at in range(0, len(rows), 2**11)
-        )
-    else:
-        lists = batches(rows)
-    start = 0
-    for batch in lists:
+        slices = [rows[at : at + 2**11] for at in range(0, len(rows), 2**11)]
+        rows = itertools.chain.from_iterable(part.to_pylist() for part in slices)
+    for batch, start in numbered_batches(rows):
         if set(map(type, batch)) == {str}:
             yield Encoder().values(list(map(clean, batch)), start)
         else:
             yield pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
-        start += len(batch)
 
 
 def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:

@@ -15,7 +15,7 @@ from fedrw._counts import Counts
 from fedrw._keys import hash_rows
 from fedrw._pairwise import Pairwise, Plan
 from fedrw._settings import Greeting, Settings, roster
-from fedrw._tally import tally
+from fedrw._tally import Overlap, tally
 from psi import Error, InputError, ProtocolError, Stats
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
@@ -39,6 +39,7 @@ class _Ledger:
     to_greet: list[str]
     heard: list[str]
     missing: list[str]
+    reused: list[str]
     hash_seconds: float
     seconds: float  # Wall time before this object was made.
     bytes_sent: int = 0
@@ -92,7 +93,7 @@ class Party:
                 stacklevel=2,
             )
         spent = time.perf_counter() - start
-        ledger = _Ledger([peer for peer in names if peer != name], [], [], spent, spent)
+        ledger = _Ledger([peer for peer in names if peer != name], [], [], [], spent, spent)
         self._assemble(greeting, plan, items, ledger, curve, progress)
 
     def _assemble(
@@ -139,8 +140,7 @@ class Party:
 
     def receive(self, sender: str, message: bytes) -> None:
         """Take a peer's next message. Each peer's messages must arrive in their order."""
-        if sender == self.name or sender not in self._plan.parties:
-            raise InputError("the sender is not one of this party's peers")
+        self._require_peer(sender)
         if not isinstance(message, bytes | bytearray | memoryview):
             raise InputError(f"a message is bytes, not {type(message).__name__}")
         with self._dealing_with(sender):
@@ -152,6 +152,33 @@ class Party:
                 self._greeting.check(bytes(message), sender, self.name)
                 self._ledger.heard.append(sender)
                 self._ledger.bytes_received += len(message)
+
+    def _require_peer(self, name: str) -> None:
+        if name == self.name or name not in self._plan.parties:
+            raise InputError("that is not one of this party's peers")
+
+    def drop(self, peer: str) -> None:
+        """Go on without a peer. Unless our pair has finished, the result lists it as missing."""
+        self._require_peer(peer)
+        if peer not in self._overlaps and peer not in self._ledger.missing:
+            self._forget(peer)
+            self._ledger.missing.append(peer)
+
+    def _reuse(self, peer: str, overlap: Overlap) -> None:
+        """Take a pair's result from an earlier count, in place of running it."""
+        self._forget(peer)
+        free = Stats(overlap.stats.protocol, 0, 0, 1, 0.0, {})
+        self._overlaps[peer] = dataclasses.replace(overlap, stats=free)
+        self._ledger.reused.append(peer)
+
+    def _forget(self, peer: str) -> None:
+        self._pairs.forget(peer)
+        if peer in self._ledger.to_greet:
+            self._ledger.to_greet.remove(peer)
+
+    @property
+    def _overlaps(self) -> dict[str, Overlap]:
+        return self._pairs.finished
 
     @contextlib.contextmanager
     def _dealing_with(self, peer: str) -> Iterator[None]:
@@ -195,8 +222,8 @@ class Party:
         ledger, settings = self._ledger, self._greeting.settings
         traffic, phases = (ledger.bytes_sent, ledger.bytes_received), {"hash": ledger.hash_seconds}
         own = Stats(settings.protocol, *traffic, 1, ledger.seconds, phases)
-        finished = self._pairs.finished
-        return tally(self.name, settings.match, self._items, finished, ledger.missing, own)
+        peers = {"missing": ledger.missing, "reused": ledger.reused}
+        return tally(self.name, settings.match, self._items, self._overlaps, own, **peers)
 
     def save(self) -> bytes:
         """The state of the count. It holds keys and digests, but no rows: keep it secret."""

@@ -47,7 +47,7 @@ def roster(parties: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _digest(*lines: str) -> str:
+def line_digest(*lines: str) -> str:
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
@@ -59,15 +59,15 @@ class Greeting:
 
     @property
     def _shared(self) -> dict[str, Any]:
-        digests = {"parties": _digest(*self.parties), "context": _digest(self.context)}
+        digests = {"parties": line_digest(*self.parties), "context": line_digest(self.context)}
         return dataclasses.asdict(self.settings) | digests
 
     @property
     def binding(self) -> str:
-        return _digest(*(f"{name}={value}" for name, value in sorted(self._shared.items())))
+        return line_digest(*(f"{name}={value}" for name, value in sorted(self._shared.items())))
 
     def _fields(self, sender: str, recipient: str) -> dict[str, Any]:
-        return self._shared | {"route": _digest(sender, recipient)}
+        return self._shared | {"route": line_digest(sender, recipient)}
 
     def write(self, sender: str, recipient: str) -> bytes:
         return write_greeting(_MAGIC, self._fields(sender, recipient))

@@ -57,8 +57,10 @@ def tally(
     match: str,
     items: Digests,
     overlaps: Mapping[str, Overlap],
-    missing: Sequence[str],
     own: Stats,
+    *,
+    missing: Sequence[str],
+    reused: Sequence[str],
 ) -> Counts:
     local = np.append(items.copies.astype(np.int64), 0)  # The last entry answers for row -1.
     total, ours = local.copy(), np.ones(len(items), bool)
@@ -77,6 +79,7 @@ def tally(
         distinct=len(items),
         match=match,
         missing=tuple(sorted(missing)),
+        reused=tuple(sorted(reused)),
         stats=add_stats(own, [overlap.stats for overlap in overlaps.values()]),
         _by_peer=ByPeer(items.of_row, shared),
         _kept=kept,

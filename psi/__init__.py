@@ -6,11 +6,17 @@ from psi._items import Items
 from psi._parties import Receiver, Sender
 from psi._primitives.curve import backend
 from psi._result import Result, Stats
+from psi._transport.direct import connect, listen, run
+from psi._transport.identity import Certificate, Identity
+from psi._transport.link import Link
 
 __all__ = [
+    "Certificate",
     "Error",
+    "Identity",
     "InputError",
     "Items",
+    "Link",
     "LinkError",
     "ProtocolError",
     "Receiver",
@@ -18,5 +24,8 @@ __all__ = [
     "Sender",
     "Stats",
     "backend",
+    "connect",
     "intersect",
+    "listen",
+    "run",
 ]

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from psi._errors import InputError
+from psi._files import StrPath, read_file
 from psi._kernels.jit import Array
 
 _MAGIC = b"fedrw\0"
@@ -36,13 +37,23 @@ def dump(kind: str, version: int, fields: Fields, arrays: Mapping[str, Array]) -
 
 
 @contextlib.contextmanager
+def opened_file(path: StrPath, kind: str, version: int) -> Iterator[tuple[Fields, Arrays]]:
+    blob = read_file(path)
+    try:
+        with opened(blob, kind, version) as content:
+            yield content
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+@contextlib.contextmanager
 def opened(blob: bytes, kind: str, version: int) -> Iterator[tuple[Fields, Arrays]]:
     """The fields and arrays of `dump`. A missing or ill-formed one becomes an InputError."""
     if not isinstance(blob, bytes | bytearray | memoryview) or blob[: len(_MAGIC)] != _MAGIC:
         raise InputError(f"this is not a saved {kind}")
     body = memoryview(blob)[:-32]
     if hashlib.sha256(body).digest() != blob[-32:]:
-        raise InputError(f"the saved {kind} is damaged or cut short")
+        raise InputError(f"the saved {kind} is damaged or cut short; delete it and run again")
     try:
         start = len(_MAGIC) + 4
         at = start + int.from_bytes(body[start - 4 : start], "little")

@@ -20,6 +20,7 @@ Packed = tuple[Array, Array, Array]  # Bytes, and where each item starts and end
 
 _ARROW_BATCH = 2**16
 _LIST_BATCH = 2**12  # Few enough objects to stay in the cache from one pass to the next.
+_STREAM_BATCH = 2**11
 _TUPLE_MARK = b"\xff"  # In no UTF-8 text, so a tuple never equals a str or an int.
 _ASCII_SPACE = "".join(c for c in map(chr, range(128)) if c.isspace())
 _FLOAT_HINT = (
@@ -174,5 +175,10 @@ class Encoder:
 def batches(rows: Iterable[Any]) -> Iterator[list[Any]]:
     """Rows in short lists, so that a stream of long texts is never held whole."""
     iterator = iter(rows)
-    while batch := list(itertools.islice(iterator, 2**11)):
+    while batch := list(itertools.islice(iterator, _STREAM_BATCH)):
         yield batch
+
+
+def numbered_batches(rows: Iterable[Any]) -> Iterator[tuple[list[Any], int]]:
+    """Each batch, and the index of its first row."""
+    return zip(batches(rows), itertools.count(0, _STREAM_BATCH))

@@ -1,11 +1,13 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import gzip
+import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, cast
 
 from psi._errors import InputError
 
@@ -58,9 +60,13 @@ class Drafts:
             with blamed_on(target), file:
                 if not staged.exists():
                     # Given a directory descriptor, Python calls linkat, which follows /proc.
-                    os.link(f"/proc/self/fd/{file.fileno()}", staged, src_dir_fd=file.fileno())
-        for _, staged, target in self._drafts:
-            staged.replace(target)
+                    source, name = (
+                        f"/proc/self/fd/{file.fileno()}",
+                        staged if target.exists() else target,
+                    )
+                    os.link(source, name, src_dir_fd=file.fileno())
+            if staged.exists():
+                staged.replace(target)
 
 
 @contextlib.contextmanager
@@ -82,6 +88,25 @@ def read_file(path: StrPath) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
+
+
+def read_text(path: StrPath) -> str:
+    """A small file, such as a key, as an editor may have saved it."""
+    data = read_file(path)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError:
+        raise InputError(f"{path}: the text is not UTF-8; save it as UTF-8") from None
+
+
+@contextlib.contextmanager
+def compressing(path: Path, file: BinaryIO) -> Iterator[BinaryIO]:
+    """Gzip what is written, if the name says so."""
+    if path.suffix.lower() != ".gz":
+        yield file
+        return
+    with gzip.GzipFile("", "wb", 6, file) as zipped:
+        yield cast(BinaryIO, zipped)
 
 
 def require_not_input(output: Path, inputs: Iterable[Path]) -> None:

@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from psi._columns import Column, Encoder, Packed, as_column
+from psi._columns import Column, Encoder, Packed, as_column, numbered_batches
 from psi._errors import InputError, require_choice, require_count
 from psi._kernels import sets
 from psi._kernels.jit import Array, cores
@@ -102,6 +103,17 @@ class Items:
         self._encoder = Encoder(trim, casefold)
         self._column: Column = items._column if isinstance(items, Items) else as_column(items)
         self._digests = Digests.hash(self._encoder.column(self._column), choose_threads(threads))
+
+    @classmethod
+    def _streamed(
+        cls, rows: Iterable[Any], trim: bool, casefold: bool, threads: int | None
+    ) -> Self:
+        """Without keeping the rows, so a result has their indices but not the items."""
+        self = cls.__new__(cls)
+        self._encoder, self._column = Encoder(trim, casefold), None
+        packed = itertools.starmap(self._encoder.values, numbered_batches(rows))
+        self._digests = Digests.hash(packed, choose_threads(threads))
+        return self
 
     def __len__(self) -> int:
         """The number of rows, repeats and missing values included."""

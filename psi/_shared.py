@@ -1,10 +1,18 @@
 """Every private name that `fedrw` uses. Nothing outside this distribution may rely on them."""
 
 from psi import _archive as archive
-from psi._columns import Encoder, Packed, batches, is_missing, pack, require_rows, utf8
+from psi._columns import Encoder, Packed, is_missing, numbered_batches, pack, require_rows, utf8
 from psi._command import options, terminal
 from psi._errors import RowError, require_choice, require_count
-from psi._files import Drafts, StrPath, blamed_on, read_file, require_not_input, write_file
+from psi._files import (
+    Drafts,
+    StrPath,
+    blamed_on,
+    compressing,
+    read_text,
+    require_not_input,
+    write_file,
+)
 from psi._items import MAX_ROWS, Digests, choose_threads, per_row
 from psi._kernels.jit import Array
 from psi._kernels.sha256 import sha256_rows
@@ -16,18 +24,27 @@ from psi._session import Progress, Session
 from psi._tables import format_of, open_table, unzipped
 from psi._tables.extend import write_json_lines, write_parquet
 from psi._tables.table import Table, fold
-from psi._wire import MAX_MESSAGE, read_greeting, require_agreement, write_greeting
+from psi._transport.address import Address
+from psi._transport.direct import DEFAULT_TIMEOUT
+from psi._transport.link import Kind
+from psi._transport.meeting import DEFAULT_SILENCE, Meeting, require_seconds
+from psi._wire import MAX_MESSAGE, read_greeting, require_agreement, require_kinds, write_greeting
 
 __all__ = [
     "DEFAULT_MAX_PEER_ITEMS",
+    "DEFAULT_SILENCE",
+    "DEFAULT_TIMEOUT",
     "MAX_MESSAGE",
     "MAX_ROWS",
     "PROTOCOLS",
+    "Address",
     "Array",
     "Curve",
     "Digests",
     "Drafts",
     "Encoder",
+    "Kind",
+    "Meeting",
     "Packed",
     "Progress",
     "Randomness",
@@ -36,27 +53,30 @@ __all__ = [
     "StrPath",
     "Table",
     "archive",
-    "batches",
     "blamed_on",
     "choose_threads",
+    "compressing",
     "fold",
     "format_of",
     "is_missing",
     "make_curve",
     "make_terms",
+    "numbered_batches",
     "open_table",
     "options",
     "pack",
     "peer_limit",
     "per_row",
-    "read_file",
     "read_greeting",
+    "read_text",
     "require_agreement",
     "require_choice",
     "require_count",
+    "require_kinds",
     "require_not_input",
     "require_protocol",
     "require_rows",
+    "require_seconds",
     "sha256_rows",
     "terminal",
     "unzipped",

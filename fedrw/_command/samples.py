@@ -1,13 +1,14 @@
 """A party's file: its samples in, and its rows with their counts and weights out."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from fedrw._count import Records
 from fedrw._counts import Counts
 from fedrw._weights import SCHEMES
-from psi._shared import Array, Table, blamed_on, fold, write_json_lines, write_parquet
+from psi._shared import Array, Table, blamed_on, compressing, fold, write_json_lines, write_parquet
 
 COUNT, WEIGHT = "duplicate_count", "sample_weight"
 
@@ -22,19 +23,16 @@ def wants_parquet(table: Table, options: argparse.Namespace) -> bool:
     return bool(options.parquet) or table.format == "parquet"
 
 
-def read(table: Table, wanted: Sequence[str]) -> Iterator[Any]:
+def read(table: Table, wanted: Sequence[str]) -> Iterable[Any]:
     """One column's values, or a record of several, whatever order they were named in."""
     columns = table.select(wanted)
     cells = table.cells(columns, reserved=(COUNT, WEIGHT))
-    if len(columns) == 1:
-        return cells
-    names = [fold(column) for column in columns]
-    return (dict(zip(names, values, strict=True)) for values in cells)
+    return cells if len(columns) == 1 else Records(cells, list(map(fold, columns)))
 
 
 def write(
     table: Table, counts: Counts, scheme: str, path: Path, out: BinaryIO, *, parquet: bool
 ) -> None:
     added: dict[str, Array] = {COUNT: counts.total, WEIGHT: counts.weights(scheme)}
-    with blamed_on(path):
-        (write_parquet if parquet else write_json_lines)(table, added, out)
+    with blamed_on(path), compressing(path, out) as stream:
+        (write_parquet if parquet else write_json_lines)(table, added, stream)

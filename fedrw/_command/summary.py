@@ -33,6 +33,9 @@ def figures(counts: Counts, scheme: str, seconds: float, output: Path) -> dict[s
         "effective_rows": round(float(counts.weights(scheme).sum(dtype=float) / unique_weight), 3),
         "seconds": round(seconds, 3),
         "bytes": counts.stats.bytes_sent + counts.stats.bytes_received,
+        "partial": counts.partial,
+        "missing": counts.missing,
+        "reused": counts.reused,
         "output": str(output),
     }
 
@@ -47,4 +50,7 @@ def show(parties: Sequence[dict[str, Any]], *, as_json: bool) -> None:
     ]
     terminal.print_table(["party", *(name.replace("_", " ") for name in _COLUMNS)], rows)
     for party in parties:
-        terminal.say(f"Wrote {party['output']}")
+        if party["reused"]:
+            terminal.say(f"Reused the saved pairs with {', '.join(party['reused'])}")
+        partial = f" (PARTIAL: without {', '.join(party['missing'])})" if party["partial"] else ""
+        terminal.say(f"Wrote {party['output']}{partial}")

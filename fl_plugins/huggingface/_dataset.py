@@ -1,5 +1,6 @@
 """The weight column of a `datasets.Dataset`."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -46,6 +47,8 @@ def add_weights(
         )
     rows = _rows(dataset, columns)
     counts.check((row[column] for row in rows) if isinstance(column, str) else rows)
+    if counts.partial:
+        warnings.warn(f"the counts leave out {', '.join(counts.missing)}", stacklevel=2)
     weights = counts.weights(scheme)
     weighted = dataset.add_column(COUNT, counts.total).add_column(WEIGHT, weights)
     return weighted.select(np.flatnonzero(weights)) if drop_zero else weighted

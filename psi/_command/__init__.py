@@ -1,1 +1,1 @@
-"""What the commands share."""
+"""The `psi` command, and what it shares with `fedrw`'s."""

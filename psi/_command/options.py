@@ -3,11 +3,14 @@
 import argparse
 import io
 from collections.abc import Sequence
+from typing import Any
 
 from psi._errors import InputError
+from psi._parties import DEFAULT_MAX_PEER_ITEMS
 from psi._primitives.curve import BACKENDS
 from psi._tables import FORMATS
 from psi._tables.table import Dialect, fold
+from psi._transport.meeting import DEFAULT_SILENCE
 
 
 def add_table_flags(parser: argparse.ArgumentParser, *, per_party: bool = False) -> None:
@@ -51,6 +54,30 @@ def add_machine_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("this machine")
     group.add_argument("--threads", type=int, metavar="N", help="default: every core")
     group.add_argument("--backend", choices=BACKENDS, help="default: the fastest here")
+
+
+def add_link_flags(group: Any, timeout: float | None) -> None:
+    group.add_argument(
+        "--timeout",
+        type=float,
+        default=timeout,
+        metavar="SECONDS",
+        help=f"how long to wait for a peer to turn up (default: {timeout or 'for ever'})",
+    )
+    group.add_argument(
+        "--silence",
+        type=float,
+        default=DEFAULT_SILENCE,
+        metavar="SECONDS",
+        help=f"how long a link may show no sign of life (default: {DEFAULT_SILENCE:g})",
+    )
+    group.add_argument(
+        "--max-peer-items",
+        type=whole_number,
+        default=DEFAULT_MAX_PEER_ITEMS,
+        metavar="N",
+        help="refuse a peer with more distinct rows (default: 2^26)",
+    )
 
 
 def whole_number(text: str) -> int:

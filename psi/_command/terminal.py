@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from importlib import metadata
+from typing import Any, NoReturn
 
 from psi._errors import InputError, LinkError, ProtocolError
 from psi._kernels.jit import on_compile
@@ -14,7 +16,7 @@ from psi._session import Progress
 _EXIT_CODES = {InputError: 2, ProtocolError: 3, LinkError: 4}
 
 
-class Parser(argparse.ArgumentParser):
+class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: object) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
@@ -32,15 +34,43 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def run_command(parser: Parser, arguments: Sequence[str] | None) -> int:
-    """Run the subcommand's `run`. A failure becomes one line and an exit code."""
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextlib.contextmanager
+def _notices(program: str) -> Iterator[None]:
+    """Warnings and the packages' log go to standard error, a line each."""
     notice = "Compiling kernels for this CPU. It takes a few seconds, and the result is cached."
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(on_compile(lambda: say(notice)))
+        stack.enter_context(warnings.catch_warnings(action="always", category=UserWarning))
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        for log in map(logging.getLogger, {"psi", program}):
+            log.setLevel(logging.INFO)
+            log.addHandler(handler := _Say())
+            stack.callback(log.removeHandler, handler)
+        yield
+
+
+def run_command(
+    program: str,
+    about: str,
+    commands: Sequence[Callable[[Any], None]],
+    arguments: Sequence[str] | None,
+) -> int:
+    """Each of `commands` adds a parser whose default `run` does its work.
+
+    A failure becomes one line and an exit code.
+    """
+    parser = _Parser(prog=program, description=about)
+    parser.add_argument("--version", action="version", version=metadata.version("fedrw"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for register in commands:
+        register(subparsers)
     try:
-        with (
-            warnings.catch_warnings(action="always", category=UserWarning),
-            on_compile(lambda: say(notice)),
-        ):
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        with _notices(program):
             options = parser.parse_args(arguments)
             options.run(options)
     except (InputError, ProtocolError, LinkError) as error:

@@ -2,7 +2,6 @@
 
 import csv
 import functools
-import io
 import itertools
 import operator
 import re
@@ -14,14 +13,25 @@ from psi._tables.table import Record, is_plain_name
 from psi._tables.text import Row, TextTable
 
 _MAX_CELL = 2**30
+_BLOCK = 2**14  # Characters. Few enough rows that the garbage collector stays idle.
+_Block = tuple[Sequence[int], Sequence[str], Sequence[list[str]]]  # The columns of some Rows.
 
 
 @dataclass(frozen=True)
 class _Header:
     lines: int  # How many lines lie above the first row.
-    text: str
     names: list[str]  # An unnamed column has "".
     syntax: dict[str, Any]  # For csv.reader.
+
+
+def _simple(lines: list[str], header: _Header) -> list[list[str]] | None:
+    """The cells, at the speed of C, if each line is one whole row that starts with a value."""
+    try:
+        rows = list(csv.reader(lines, **header.syntax))
+    except csv.Error:
+        return None
+    whole = len(rows) == len(lines) and set(map(len, rows)) == {len(header.names)}
+    return rows if whole and all(map(str.strip, map(operator.itemgetter(0), rows))) else None
 
 
 class Delimited(TextTable):
@@ -39,9 +49,10 @@ class Delimited(TextTable):
                     delimiter = delimiter or declared[1]
                 elif line.strip(",;\t \r\n"):
                     syntax = self._syntax(line, delimiter)
-                    _, raw, cells = next(self._parse(itertools.chain([line], text), syntax, number))
-                    below = number - 1 + len(io.StringIO(raw, newline="").readlines())
-                    return _Header(below, raw, [cell.strip() for cell in cells], syntax)
+                    _, _, cells, span = next(
+                        self._parse(itertools.chain([line], text), syntax, number)
+                    )
+                    return _Header(number - 1 + span, [cell.strip() for cell in cells], syntax)
         return None
 
     def _syntax(self, header: str, delimiter: str | None) -> dict[str, Any]:
@@ -55,7 +66,10 @@ class Delimited(TextTable):
             "strict": True,
         }
 
-    def _parse(self, lines: Iterator[str], syntax: dict[str, Any], number: int) -> Iterator[Row]:
+    def _parse(
+        self, lines: Iterator[str], syntax: dict[str, Any], number: int
+    ) -> Iterator[tuple[int, str, list[str], int]]:
+        """Each row's line number, text, cells and number of lines."""
         csv.field_size_limit(_MAX_CELL)
         parsed, written = itertools.tee(lines)
         reader, used = csv.reader(parsed, **syntax), 0
@@ -66,8 +80,8 @@ class Delimited(TextTable):
                     span = [raw, *itertools.islice(written, reader.line_num - used - 1)]
                     self._require_one_row(span, syntax["delimiter"], len(cells), first)
                     raw = "".join(span)
+                yield first, raw, cells, reader.line_num - used
                 used = reader.line_num
-                yield first, raw, cells
         except csv.Error:
             raise self.error(
                 "a quoted cell is not closed, or text follows its closing quote; "
@@ -85,18 +99,52 @@ class Delimited(TextTable):
                 first,
             )
 
-    def _rows(self) -> Iterator[Row]:
+    def _blocks(self, *, parse: bool = True) -> Iterator[_Block]:
+        """The rows, many at a time. Without `parse`, a block may come without its cells."""
         if not (header := self._header):
             return
-        width = len(header.names)
         with self._text() as text:
-            lines = itertools.islice(text, header.lines, None)
-            for row in self._parse(lines, header.syntax, header.lines + 1):
-                number, raw, cells = row
-                if len(cells) == width and cells[0].strip():
-                    yield row
-                elif "".join(cells).strip() or (width == 1 and '"' in raw):  # Else a blank line.
-                    yield number, raw, self._fit(cells, header.names, number)
+            number = 1 + sum(1 for _ in itertools.islice(text, header.lines))
+            while lines := text.readlines(_BLOCK):
+                cells = [] if not parse and number in self._regular else _simple(lines, header)
+                if cells is None:
+                    block, used = self._row_by_row(lines, text, header, number)
+                else:
+                    self._regular.add(number)
+                    block, used = (range(number, number + len(lines)), lines, cells), len(lines)
+                yield block
+                number += used
+
+    @functools.cached_property
+    def _regular(self) -> set[int]:
+        """The first lines of the blocks that are known to have one row on each line."""
+        return set()
+
+    def _row_by_row(
+        self, lines: list[str], rest: Iterator[str], header: _Header, start: int
+    ) -> tuple[_Block, int]:
+        """Also how many lines it took: the last row may go on past `lines`."""
+        rows, used = [], 0
+        for number, raw, cells, span in self._parse(
+            itertools.chain(lines, rest), header.syntax, start
+        ):
+            if "".join(cells).strip() or (
+                len(header.names) == 1 and '"' in raw
+            ):  # Else it is blank.
+                rows.append((number, raw, self._fit(cells, header.names, number)))
+            if (used := used + span) >= len(lines):
+                break
+        numbers, raws, values = zip(*rows, strict=True) if rows else ((), (), ())
+        return (numbers, raws, values), used
+
+    def _rows(self) -> Iterator[Row]:
+        return itertools.chain.from_iterable(zip(*block, strict=True) for block in self._blocks())
+
+    def _excerpt(self, chosen: Iterator[bool]) -> Iterator[str]:
+        with self._text() as text:
+            yield "".join(itertools.islice(text, self._header.lines if self._header else 0))
+        for _, raws, _ in self._blocks(parse=False):
+            yield "".join(itertools.compress(raws, chosen))
 
     def _fit(self, cells: list[str], names: list[str], line: int) -> list[str]:
         """Spreadsheets leave delimiters at the ends of lines. No other misfit is safe to read."""
@@ -126,7 +174,7 @@ class Delimited(TextTable):
             return iter(())
         self._refuse(self._header.names, reserved, self._header.lines)
         pick = operator.itemgetter(*map(self._header.names.index, columns))
-        return map(pick, map(operator.itemgetter(2), self._rows()))
+        return itertools.chain.from_iterable(map(pick, cells) for _, _, cells in self._blocks())
 
     def records(self) -> Iterator[Record]:
         names = self._header.names if self._header else []

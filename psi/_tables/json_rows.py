@@ -135,3 +135,12 @@ class JsonRows(TextTable):
         # The row's own text, since parsing and writing it again could change a number.
         for _, raw, _ in self._rows():
             yield _LINE_BREAK.sub("", raw) if "\n" in raw or "\r" in raw else raw
+
+    def _excerpt(self, chosen: Iterator[bool]) -> Iterator[str]:
+        with self._text() as text:
+            in_array = _Scanner(text).peek() == "["
+        rows = (raw for _, raw, _ in itertools.compress(self._values(), chosen))
+        if not in_array:
+            return (f"{row}\n" for row in rows)
+        entries = (f"{',' if i else ''}\n{row}" for i, row in enumerate(rows))
+        return itertools.chain(["["], entries, ["\n]\n"])

@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from psi._kernels.jit import Array
 from psi._tables.table import Record, Table
 
 BATCH_ROWS = 2**12
@@ -47,3 +48,11 @@ class Parquet(Table):
 
     def records(self) -> Iterator[Record]:
         return itertools.chain.from_iterable(batch.to_pylist() for batch in self.batches())
+
+    def copy_rows(self, chosen: Array, out: BinaryIO) -> None:
+        start = 0
+        with pq.ParquetWriter(out, self.schema) as writer:
+            for batch in self.batches():
+                if (kept := chosen[start : start + len(batch)]).any():
+                    writer.write_batch(batch.filter(kept))
+                start += len(batch)

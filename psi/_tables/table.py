@@ -11,9 +11,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, BinaryIO, cast
 
 from psi._errors import InputError, RowError
+from psi._kernels.jit import Array
 
 DEFAULT_COLUMN = "text"
 Record = dict[str, Any]
@@ -62,6 +63,10 @@ class Table(ABC):
 
     @abstractmethod
     def records(self) -> Iterator[Record]: ...
+
+    @abstractmethod
+    def copy_rows(self, chosen: Array, out: BinaryIO) -> None:
+        """Write the rows whose entry in `chosen` is true, unchanged and in this file's format."""
 
     def json_objects(self) -> Iterator[str]:
         """Each row as a JSON object on one line."""

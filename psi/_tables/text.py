@@ -1,13 +1,15 @@
 """Tables that are text, and the simplest of them: one value a line."""
 
+import codecs
 import contextlib
 import io
 import itertools
 import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
+from psi._kernels.jit import Array
 from psi._tables.table import DEFAULT_COLUMN, Record, Table, nth
 
 Row = tuple[int, str, Any]  # Its first line's number, its text as written, and its value.
@@ -41,6 +43,17 @@ class TextTable(Table):
                 f"its encoding, as in {self._dialect.encoding_flag}cp1252",
                 self._undecodable_line(),
             ) from None
+
+    def _excerpt(self, chosen: Iterator[bool]) -> Iterator[str]:
+        """The text of a file with only the chosen rows."""
+        return (raw for _, raw, _ in itertools.compress(self._rows(), chosen))
+
+    def copy_rows(self, chosen: Array, out: BinaryIO) -> None:
+        with self._open("strict") as text:
+            encode = codecs.getincrementalencoder(text.encoding)().encode
+        for piece in self._excerpt(iter(memoryview(chosen))):  # type: ignore[arg-type]
+            out.write(encode(piece))
+        self.require_unchanged()
 
     def _undecodable_line(self) -> int:
         with (

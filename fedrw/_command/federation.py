@@ -1,0 +1,54 @@
+"""`fedrw federation`: the file that all parties share, from their certificates."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fedrw._command.simulate import add_settings_flags
+from fedrw._federation import Federation, Member
+from fedrw._settings import Settings
+from psi import Certificate, InputError
+from psi._shared import Address, terminal, write_file
+
+
+def register(commands: Any) -> None:
+    about = "write the federation file from each party's certificate and address"
+    parser = commands.add_parser("federation", help=about, description=about)
+    parser.add_argument(
+        "parties",
+        nargs="+",
+        metavar="CRT[=HOST:PORT]",
+        help="one party may have no address, if it can only dial out",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("federation.toml"),
+        metavar="FILE",
+        help="default: federation.toml",
+    )
+    add_settings_flags(parser)
+    parser.set_defaults(run=_run)
+
+
+def _member(argument: str) -> Member:
+    path, _, address = argument.rpartition("=")
+    if not path or Path(argument).exists():
+        path, address = argument, ""
+    certificate = Certificate.load(path)
+    return Member(certificate.name, certificate, Address.parse(address) if address else None)
+
+
+def _run(flags: argparse.Namespace) -> None:
+    if flags.out.suffix != ".toml":  # Which also keeps it from replacing a key.
+        raise InputError(f"{flags.out}: the federation file's name must end in .toml")
+    settings = Settings(flags.protocol, flags.mode, flags.match)
+    federation = Federation(settings, tuple(map(_member, flags.parties)))
+    federation.require_reachable()
+    write_file(flags.out, federation.toml().encode(), 0o644)
+    for member in federation.members:
+        place = member.address or "dials out"
+        print(terminal.printable(f"{member.certificate.fingerprint}  {member.name}  {place}"))
+    terminal.say(
+        f"Wrote {flags.out}. Confirm each fingerprint with its owner, then send it to all."
+    )

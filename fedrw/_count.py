@@ -1,0 +1,98 @@
+"""One real party of a federation."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fedrw._counts import Counts
+from fedrw._federation import Federation, dials
+from fedrw._network import Network
+from fedrw._party import Party
+from fedrw._settings import line_digest
+from fedrw._state import State
+from psi import Identity, LinkError
+from psi._shared import (
+    DEFAULT_MAX_PEER_ITEMS,
+    DEFAULT_SILENCE,
+    DEFAULT_TIMEOUT,
+    Address,
+    Meeting,
+    Progress,
+    StrPath,
+    require_choice,
+    require_seconds,
+)
+
+DEFAULT_CONCURRENT = 2  # One pair computes while another waits for the network.
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Records:
+    """Rows made of several named columns. Parties with other names could never match them."""
+
+    rows: Iterable[Any]
+    names: list[str]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.names, values, strict=True)) for values in self.rows)
+
+
+def count(
+    texts: Iterable[Any],
+    *,
+    federation: StrPath,
+    identity: StrPath | Identity,
+    state: StrPath | None = None,
+    allow_missing: bool = False,
+    bind: str | int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    silence: float = DEFAULT_SILENCE,
+    max_concurrent: int | None = DEFAULT_CONCURRENT,
+    max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
+    threads: int | None = None,
+    backend: str | None = None,
+    progress: Progress | None = None,
+) -> Counts:
+    """Count with the other parties of a federation file, over TLS. See docs/network.md."""
+    require_choice("allow_missing", allow_missing, (False, True))
+    require_seconds("timeout", timeout, 0)
+    listed = Federation.load(federation)
+    listed.require_reachable()
+    key = identity if isinstance(identity, Identity) else Identity.load(identity)
+    us = listed.member_for(key)
+    door = us.address if bind is None else Address.parse(bind)
+    peers = {member.name: member for member in listed.members if member is not us}
+    meeting = Meeting(us.name, key, {name: p.certificate for name, p in peers.items()}, silence)
+    settings = dataclasses.asdict(listed.settings)
+    party = Party(
+        texts,
+        name=us.name,
+        parties=[us.name, *peers],
+        max_concurrent=max_concurrent,
+        max_peer_items=max_peer_items,
+        threads=threads,
+        backend=backend,
+        progress=progress,
+        **settings,
+    )
+    pins = sorted(f"{member.name}={member.certificate.fingerprint}" for member in listed.members)
+    columns = sorted(texts.names) if isinstance(texts, Records) else []
+    terms = settings | {"parties": line_digest(*pins), "columns": line_digest(*columns)}
+    folder = None if state is None else Path(state)
+    saved = State(folder, us, listed.settings, party._items.fingerprint)
+    network = Network(party, peers, terms, saved, meeting, allow_missing=allow_missing)
+    with meeting:
+        if door and (callers := [name for name, peer in peers.items() if dials(peer, us)]):
+            try:
+                meeting.listen(door, callers)
+            except LinkError as error:
+                raise LinkError(f"{error}; behind a forwarded port, pass --bind") from None
+        for peer in peers.values():
+            if peer.address and dials(us, peer):
+                meeting.dial(peer.name, peer.address)
+        network.run(timeout)
+    if missing := party.result.missing:
+        warnings.warn(f"the counts are partial: they leave out {', '.join(missing)}", stacklevel=2)
+    return party.result

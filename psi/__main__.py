@@ -1,0 +1,5 @@
+import sys
+
+from psi._command.main import main
+
+sys.exit(main())

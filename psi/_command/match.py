@@ -1,0 +1,165 @@
+"""`psi listen` and `psi connect`: one side of a run, from a file to its matching rows."""
+
+import argparse
+import dataclasses
+import json
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from psi._command import options, terminal
+from psi._errors import InputError, ProtocolError
+from psi._files import Drafts, blamed_on, compressing, require_not_input
+from psi._items import Items
+from psi._parties import Receiver, Sender
+from psi._protocols import PROTOCOLS
+from psi._result import Result
+from psi._tables import FORMATS, format_of, open_table
+from psi._tables.table import Table
+from psi._transport import direct
+from psi._transport.address import Address
+from psi._transport.identity import Certificate, Identity
+from psi._transport.link import Link
+
+
+def register(commands: Any) -> None:
+    for name, role, address, about in (
+        ("listen", "sender", "[HOST:]PORT", "wait for the peer (on loopback, unless HOST says)"),
+        ("connect", "receiver", "HOST:PORT", "call the peer, and learn which rows match"),
+    ):
+        parser = commands.add_parser(name, help=about, description=about)
+        parser.add_argument("address", metavar=address)
+        parser.add_argument("file", type=Path, metavar="FILE")
+        group = parser.add_argument_group("the link")
+        group.add_argument("--identity", type=Path, metavar="KEY", help="our .key file")
+        group.add_argument("--peer", type=Path, metavar="CRT", help="the peer's .crt file")
+        group.add_argument("--plaintext", action="store_true", help="no encryption, no identities")
+        options.add_link_flags(group, None if name == "listen" else direct.DEFAULT_TIMEOUT)
+        group = parser.add_argument_group("the result")
+        group.add_argument(
+            "--role",
+            choices=("receiver", "sender"),
+            default=role,
+            help=f"the receiver learns the result (default: {role})",
+        )
+        group.add_argument("--out", type=Path, metavar="FILE", help="gets our matching rows")
+        group.add_argument("--json", action="store_true", help="print the summary as JSON")
+        group = parser.add_argument_group("settings that both sides must share")
+        group.add_argument("--reveal", choices=("items", "size"), default="items")
+        group.add_argument("--both", action="store_true", help="the sender learns the result too")
+        group.add_argument("--trim", action="store_true", help="strip white space from keys")
+        group.add_argument("--casefold", action="store_true", help="ignore the case of keys")
+        group.add_argument("--protocol", choices=("auto", *PROTOCOLS), default="auto")
+        options.add_table_flags(parser)
+        options.add_machine_flags(parser)
+        parser.set_defaults(run=_run, listens=name == "listen")
+
+
+def _credentials(flags: argparse.Namespace) -> dict[str, Any]:
+    if flags.plaintext and not (flags.identity or flags.peer):
+        return {"plaintext": True}
+    if flags.plaintext or not (flags.identity and flags.peer):
+        raise InputError(
+            "pass --identity and --peer (see psi keygen); "
+            "or, on a network that you trust, neither of them and --plaintext"
+        )
+    return {"identity": Identity.load(flags.identity), "peer": Certificate.load(flags.peer)}
+
+
+def _require_output(flags: argparse.Namespace, table: Table) -> None:
+    gets_rows = flags.reveal == "items" and (flags.both or flags.role == "receiver")
+    if gets_rows and not flags.out:
+        raise InputError("say where the matching rows go with --out, or pass --reveal size")
+    if flags.out and not gets_rows:
+        raise InputError("this side learns no rows to write to --out; see --role, --both, --reveal")
+    if flags.out:
+        require_not_input(flags.out, filter(None, [flags.file, flags.identity, flags.peer]))
+        named = format_of(flags.out)
+        if named not in (None, format_of(flags.file)) and FORMATS[named or ""] is not type(table):
+            raise InputError(f"{flags.out}: the rows stay in their format; use .{table.format}")
+
+
+def _read(flags: argparse.Namespace, table: Table) -> Items:
+    with table.locating():
+        cells = table.cells(table.select(options.columns_of(flags)))
+        items = Items._streamed(cells, flags.trim, flags.casefold, flags.threads)
+    if blank := np.count_nonzero(items._digests.of_row < 0):
+        warnings.warn(
+            f"{blank:,} of {len(items):,} rows have an empty key and match nothing", stacklevel=1
+        )
+    return items
+
+
+def _open(flags: argparse.Namespace, credentials: dict[str, Any]) -> Link:
+    waits = {"timeout": flags.timeout, "silence": flags.silence}
+    if flags.listens:
+        return direct.listen(
+            flags.address,
+            ready=lambda at: terminal.say(f"Listening on {at}"),
+            **waits,
+            **credentials,
+        )
+    terminal.say(f"Calling {Address.parse(flags.address)}")
+    return direct.connect(flags.address, **waits, **credentials)
+
+
+def _run(flags: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    Address.parse(flags.address)
+    credentials, table = _credentials(flags), open_table(flags.file, options.dialect_of(flags))
+    _require_output(flags, table)
+    with Drafts() as drafts, terminal.progress_bar("Matching") as progress:
+        out = flags.out and drafts.open(flags.out, table.mode)
+        items = _read(flags, table)
+        party: Any = (Receiver if flags.role == "receiver" else Sender)(
+            items,
+            protocol=flags.protocol,
+            reveal=flags.reveal,
+            both=flags.both,
+            # Keys of different widths can never match, which must not pass for an empty result.
+            context=b"%d columns" % len(flags.column) if len(flags.column) > 1 else b"",
+            max_peer_items=flags.max_peer_items,
+            threads=flags.threads,
+            backend=flags.backend,
+            progress=progress,
+        )
+        before = time.perf_counter()
+        with _open(flags, credentials) as link:
+            waited = time.perf_counter() - before
+            try:
+                result = direct.run(party, link)
+            except ProtocolError as error:
+                raise ProtocolError(
+                    str(error).replace("context", "the number of --column")
+                ) from None
+        if out:
+            chosen = np.zeros(len(items), bool)
+            chosen[result.indices] = True
+            with blamed_on(flags.out), compressing(flags.out, out) as stream:
+                table.copy_rows(chosen, stream)
+    stats = dataclasses.replace(party.stats, seconds=time.perf_counter() - start - waited)
+    _summarize(flags, items, result, dataclasses.asdict(stats))
+
+
+def _summarize(
+    flags: argparse.Namespace, items: Items, result: Result | None, stats: dict[str, Any]
+) -> None:
+    figures = {
+        "rows": len(items),
+        "distinct": items.distinct,
+        "size": result.size if result else None,
+        "matching_rows": len(result.indices) if result and flags.out else None,
+        "output": flags.out and str(flags.out),
+    }
+    if flags.json:
+        print(json.dumps(figures | stats, indent=2))
+    elif result is None:
+        terminal.say("Done. Only the receiver learns the result.")
+    elif flags.out:
+        wrote = f"wrote their {figures['matching_rows']:,} rows to {flags.out}"
+        terminal.say(f"{result.size:,} of {items.distinct:,} distinct keys match; {wrote}")
+    else:
+        print(result.size)

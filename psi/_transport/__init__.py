@@ -1,0 +1,1 @@
+"""Carrying a party's messages between machines: identities, TLS links, and the loop over them."""

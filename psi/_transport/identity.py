@@ -1,0 +1,170 @@
+"""Self-signed certificates, which peers exchange once and then pin."""
+
+import contextlib
+import datetime
+import hashlib
+import os
+import re
+import ssl
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Self
+
+from psi._errors import InputError
+from psi._files import Drafts, StrPath, read_text
+
+_HEADING = "fedrw identity, version "
+_VERSION = 1
+
+
+def _block(text: str, label: str) -> bytes:
+    """The first PEM block of a kind, whatever a mail program did to its white space."""
+    begin, end = f"-----BEGIN {label}-----", f"-----END {label}-----"
+    found = re.search(f"{begin}(.*?){end}", text, re.DOTALL)
+    return "\n".join([begin, *found[1].split(), end, ""]).encode() if found else b""
+
+
+class Certificate:
+    """The public half of an identity. Confirm its `fingerprint` with its owner."""
+
+    def __init__(self, pem: str) -> None:
+        from cryptography import x509  # Slow to import, and a local run needs none of it.
+
+        try:
+            self._pem = _block(pem, "CERTIFICATE").decode()
+            self._der = ssl.PEM_cert_to_DER_cert(self._pem)
+            parsed = x509.load_der_x509_certificate(self._der)
+            (name,) = parsed.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+        except (ValueError, x509.InvalidVersion):
+            raise InputError("this is not a certificate from `psi keygen`") from None
+        self.name = str(name.value)
+        _require_name(self.name)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        text = read_text(path)
+        if "PRIVATE KEY" in text:
+            raise InputError(f"{path}: this is a private key; share only the .crt file")
+        try:
+            return cls(text)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    @property
+    def pem(self) -> str:
+        return ssl.DER_cert_to_PEM_cert(self._der)
+
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of the certificate, in hex."""
+        return hashlib.sha256(self._der).hexdigest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Certificate) and self._der == other._der
+
+    def __hash__(self) -> int:
+        return hash(self._der)
+
+    def __repr__(self) -> str:
+        return f"<psi.Certificate of {self.name}: {self.fingerprint[:16]}>"
+
+
+def _require_name(name: object) -> None:
+    if not (
+        isinstance(name, str) and name.isprintable() and name.strip() and len(name.encode()) <= 64
+    ):
+        raise InputError("a name must be printable, and at most 64 bytes long")
+
+
+class Identity:
+    """An Ed25519 key and its certificate. Make one with `generate` or `load`."""
+
+    def __init__(self, key: bytes, certificate: Certificate) -> None:
+        self._key, self.certificate = key, certificate
+
+    @property
+    def name(self) -> str:
+        return self.certificate.name
+
+    @classmethod
+    def generate(cls, name: str) -> Self:
+        from cryptography import x509
+        from cryptography.hazmat.primitives import serialization
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        _require_name(name)
+        key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+        subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+        # A pin is withdrawn by removing it, so the dates are ones that no clock can fall outside.
+        dates = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 12, 31, 23, 59, 59)
+        certificate = (
+            x509.CertificateBuilder(
+                subject, subject, key.public_key(), x509.random_serial_number(), *dates
+            )
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), False
+            )
+            .sign(key, None)
+        )
+        secret = key.private_bytes(
+            pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        return cls(secret, Certificate(certificate.public_bytes(pem).decode()))
+
+    def save(self, path: StrPath) -> None:
+        """Write the key with mode 600, and beside it the certificate, with the suffix .crt."""
+        private, public = Path(path), Path(path).with_suffix(".crt")
+        if private == public:
+            raise InputError(f"{path}: .crt is for the certificate; name the key .key")
+        for file in private, public:
+            if file.exists():
+                raise InputError(
+                    f"{file}: it exists, and a key is never overwritten; move it first"
+                )
+        pem = self.certificate.pem.encode()
+        with Drafts() as drafts:
+            drafts.open(private).write(f"{_HEADING}{_VERSION}\n".encode() + self._key + pem)
+            drafts.open(public, 0o644).write(pem)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        text = read_text(path)
+        if (version := re.match(f"{_HEADING}(.*)", text)) and version[1].strip() != str(_VERSION):
+            raise InputError(f"{path}: it was saved by a newer release; upgrade fedrw to open it")
+        try:
+            identity = cls(_block(text, "PRIVATE KEY"), Certificate(text))
+            tls_context(identity, [identity.certificate], server=True)  # Checks that they match.
+        except (InputError, OSError):
+            raise InputError(f"{path}: this is not a .key file from `psi keygen`") from None
+        return identity
+
+    def __repr__(self) -> str:
+        return f"<psi.Identity of {self.name}>"
+
+
+@contextlib.contextmanager
+def _readable(data: bytes) -> Iterator[str]:
+    """A path to a few bytes that touch no disk: `ssl` loads keys only from paths."""
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "wb") as pipe:
+            pipe.write(data[:4096])  # A pipe holds that much without a reader.
+        yield f"/dev/fd/{reader}"
+
+
+def tls_context(
+    identity: Identity, peers: Iterable[Certificate], *, server: bool
+) -> ssl.SSLContext:
+    """TLS 1.3 that trusts these certificates and no authority."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False  # The whole certificate is compared instead.
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(cadata="".join(peer.pem for peer in peers))
+    if server:
+        context.num_tickets = 0
+    with _readable(identity.certificate.pem.encode()) as chain, _readable(identity._key) as key:
+        context.load_cert_chain(chain, key)
+    return context
