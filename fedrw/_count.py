@@ -1,6 +1,7 @@
 """One real party of a federation."""
 
 import dataclasses
+import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -77,9 +78,9 @@ def count(
         progress=progress,
         **settings,
     )
-    pins = sorted(f"{member.name}={member.certificate.fingerprint}" for member in listed.members)
+    logging.getLogger("fedrw").info("Party %s of federation %s", us.name, listed.roll[:32])
     columns = sorted(texts.names) if isinstance(texts, Records) else []
-    terms = settings | {"parties": line_digest(*pins), "columns": line_digest(*columns)}
+    terms = settings | {"parties": listed.roll, "columns": line_digest(*columns)}
     folder = None if state is None else Path(state)
     saved = State(folder, us, listed.settings, party._items.fingerprint)
     network = Network(party, peers, terms, saved, meeting, allow_missing=allow_missing)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fedrw._settings import Settings, roster
+from fedrw._settings import Settings, line_digest, roster
 from psi import Certificate, Identity, InputError
 from psi._shared import Address, StrPath, read_text
 
@@ -83,6 +83,11 @@ class Federation:
             text += line("address", str(member.address)) if member.address else ""
             text += f'certificate = """\n{member.certificate.pem}"""\n'
         return text
+
+    @property
+    def roll(self) -> str:
+        """A digest of who the parties are. Addresses may differ between their files."""
+        return line_digest(*sorted(f"{m.name}={m.certificate.fingerprint}" for m in self.members))
 
     def member_for(self, identity: Identity) -> Member:
         for member in self.members:

@@ -49,6 +49,4 @@ def _run(flags: argparse.Namespace) -> None:
     for member in federation.members:
         place = member.address or "dials out"
         print(terminal.printable(f"{member.certificate.fingerprint}  {member.name}  {place}"))
-    terminal.say(
-        f"Wrote {flags.out}. Confirm each fingerprint with its owner, then send it to all."
-    )
+    terminal.say(f"Wrote {flags.out}, for federation {federation.roll[:32]}. Send it to all.")

@@ -153,7 +153,9 @@ def test_a_party_is_killed(federation, moment):
     federation.join("abcd")
     victim = "abcd"[moment % 4]
     commands = {
-        name: federation.start(name, "--timeout 10", sabotage=(moment, signal.SIGKILL) if name == victim else None)
+        name: federation.start(
+            name, "--timeout 10", sabotage=(moment, signal.SIGKILL) if name == victim else None
+        )
         for name in federation.rows
     }
     assert commands.pop(victim).wait() == -signal.SIGKILL

@@ -1,0 +1,1 @@
+"""One side of one library's run, each a program for that library's own environment."""

@@ -1,0 +1,63 @@
+"""Files from earlier releases, which must always open. The keys in them are for this test only."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import fedrw
+import psi
+from tests.processes import free_ports
+from tests.support import ROOT, exchange, relay
+
+ROWS = {"a": ["x", "y", "x", "z"], "b": ["z", "x", "w"]}
+TOTALS = {"a": [3, 1, 3, 2], "b": [2, 3, 1]}
+
+
+@pytest.fixture(autouse=True, params=sorted(path.name for path in ROOT.glob("tests/fixtures/v*")))
+def version(request, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/fixtures" / request.param, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_counts():
+    counts = fedrw.Counts.load("a.counts")
+    counts.check(ROWS["a"])
+    assert (counts.total.tolist(), counts.local.tolist()) == (TOTALS["a"], [2, 1, 2, 1])
+    assert counts.by_peer["b"].tolist() == [1, 0, 1, 1]
+    assert counts.weights("hard").tolist() == fedrw.simulate(ROWS)["a"].weights("hard").tolist()
+
+
+def test_psi_parties_saved_in_mid_run():
+    receivers = sorted(Path().glob("*.receiver"))
+    assert receivers
+    for path in receivers:
+        receiver = psi.Receiver.load(path.read_bytes(), items=ROWS["a"])
+        exchange(receiver, psi.Sender.load(path.with_suffix(".sender").read_bytes()))
+        assert (receiver.result.items, receiver.result.counts.tolist()) == (
+            ["x", "z"],
+            [1, 0, 1, 1],
+        )
+
+
+def test_fedrw_parties_saved_in_mid_run():
+    parties = {name: fedrw.Party.load(Path(f"{name}.party").read_bytes()) for name in ROWS}
+    assert relay(parties)
+    assert {name: party.result.total.tolist() for name, party in parties.items()} == TOTALS
+
+
+def test_keys_the_federation_file_and_state():
+    path, (port,) = Path("federation.toml"), free_ports(1)
+    path.write_text(re.sub(r":7001\b", f":{port}", path.read_text()))
+
+    def count(name):
+        assert psi.Identity.load(f"{name}.key").certificate == psi.Certificate.load(f"{name}.crt")
+        files = {"federation": path, "identity": f"{name}.key", "state": f"{name}.state"}
+        return fedrw.count(ROWS[name], timeout=20, **files)
+
+    with ThreadPoolExecutor() as pool:
+        a, b = pool.map(count, ROWS)
+    assert {"a": a.total.tolist(), "b": b.total.tolist()} == TOTALS
+    assert (a.reused, b.reused) == (("b",), ("a",))
