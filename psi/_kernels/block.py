@@ -87,3 +87,8 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [address(context, builder, array, *values), I32(0), I32(3), I32(1)])
 
     return types.none(array, types.intp), emit
+
+
+@intrinsic
+def big_endian(typing: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, values: builder.bswap(values[0])

@@ -196,16 +196,6 @@ def _hide(word: Vec) -> Vec:
 
 
 @intrinsic
-def every_lane(typing: Any, like: Any, bit: Any) -> Any:
-    """The mask that is set everywhere if `bit` is 1, and nowhere if it is 0."""
-
-    def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
-        return gather([_hide(Vec(builder, builder.neg(values[1])))] * like.radix.lanes).value
-
-    return _MaskType(like.field)(like, types.int64), emit
-
-
-@intrinsic
 def is_zero(typing: Any, f: Any) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
         a, b, c, d = f.radix.to_words(_limbs(builder, f, values[0], 1))
@@ -258,6 +248,18 @@ def encode(typing: Any, f: Any, rows: Any, block: Any) -> Any:
         write(builder, _slot(context, builder, signature, values, 32 * f.radix.lanes), flat.value)
 
     return types.none(f, rows, types.intp), emit
+
+
+@intrinsic
+def mask_at(typing: Any, field: Any, masks: Any, index: Any) -> Any:
+    """A mask from an array of int64 rows of 0 and -1, one entry for each lane."""
+    kind = _MaskType(field.field)
+
+    def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
+        pointer = _slot(context, builder, signature, values, 8 * kind.radix.lanes)
+        return read(builder, pointer, kind.vector)
+
+    return kind(field, masks, types.intp), emit
 
 
 def _element_bytes(radix: Radix) -> int:

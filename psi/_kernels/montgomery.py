@@ -9,9 +9,9 @@ from psi._kernels.field import (
     constant,
     decode,
     encode,
-    every_lane,
     is_zero,
     keep,
+    mask_at,
     one,
     power_p58,
     recall,
@@ -29,7 +29,7 @@ _BATCH = 64  # Blocks that share one inversion; their scratch space stays in the
 
 @kernel
 def _ladder(
-    field: Field, bits: Array, points: Array, out: Array, blocks: int, scratch: Array
+    field: Field, swaps: Array, points: Array, out: Array, blocks: int, scratch: Array
 ) -> None:
     for start in range(0, blocks, _BATCH):
         count = min(_BATCH, blocks - start)
@@ -39,7 +39,7 @@ def _ladder(
             x2, z2, x3, z3 = one(field), zero(field), x1, one(field)
             for t in range(254, -1, -1):
                 # A differential addition is symmetric, so only the doubling needs the swap.
-                swap = every_lane(field, bits[t] ^ bits[t + 1])
+                swap = mask_at(field, swaps, 255 * ((start + i) % len(swaps)) + t)
                 a, b, c, d = x2 + z2, x2 - z2, x3 + z3, x3 - z3
                 # Of the orders tried, this one keeps the multiplier busiest.
                 aa, bb = square(select(swap, a, c)), square(select(swap, b, d))
@@ -91,13 +91,20 @@ def _in_blocks(field: Field, rows: Array, run: Callable[[Array, Array, int], Non
     return out[:count]
 
 
-def x25519(field: Field, scalar: bytes, points: Array) -> Array:
-    """X25519(scalar, u) for each row u. A point of low order gives zeros."""
-    # Not np.unpackbits, which looks each byte up in a table.
-    bits = (np.frombuffer(scalar, np.uint8).astype(np.int64)[:, None] >> np.arange(8) & 1).flatten()
-    bits[[0, 1, 2, 254, 255]] = 0, 0, 0, 1, 0
-    scratch = field.scratch(2 * _BATCH)
-    return _in_blocks(field, points, lambda u, out, n: _ladder(field, bits, u, out, n, scratch))
+def bits_of(data: Array) -> Array:
+    """The bits along the last axis, least first. np.unpackbits would look secrets up in a table."""
+    bits: Array = data[..., None] >> np.arange(8, dtype=np.uint8) & 1
+    return bits.reshape(*data.shape[:-1], -1)
+
+
+def x25519(field: Field, scalars: Array, points: Array) -> Array:
+    """X25519(k, u) for each row u, with one row k for all or one for each. Low order gives 0."""
+    padded = np.resize(scalars, (-(-len(scalars) // field.lanes) * field.lanes, 32))
+    bits = bits_of(padded).view(np.int8)
+    bits[:, [0, 1, 2, 254, 255]] = 0, 0, 0, 1, 0
+    changes = (bits[:, :-1] ^ bits[:, 1:]).reshape(-1, field.lanes, 255).swapaxes(1, 2)
+    swaps, scratch = np.ascontiguousarray(-changes, np.int64), field.scratch(2 * _BATCH)
+    return _in_blocks(field, points, lambda u, out, n: _ladder(field, swaps, u, out, n, scratch))
 
 
 def elligator(field: Field, seeds: Array) -> Array:

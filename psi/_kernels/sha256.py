@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from psi._kernels.block import block_type, from_words, load, store
+from psi._kernels.block import big_endian, block_type, from_words, load, store
 from psi._kernels.jit import Array, cpu_has, frozen, inlined, intrinsic, kernel, spread
 from psi._kernels.vector import I32, Builder, Value, Vec, gather, pack, unpack
 
@@ -76,11 +76,6 @@ def _compress(typing: Any, state: Any, chunk: Any) -> Any:
     return state(types.UniTuple(block_type, 2), types.UniTuple(block_type, 4)), emit
 
 
-@intrinsic
-def _big_endian(typing: Any, word: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, _, values: builder.bswap(values[0])
-
-
 @inlined
 def _four(data: Array, at: int) -> Any:
     return load(data, at), load(data, at + 16), load(data, at + 32), load(data, at + 48)
@@ -106,7 +101,7 @@ def _hash(data: Array, starts: Array, ends: Array, out: Array, edge: Array) -> N
                 a, b = a & keep[0] | mark[0], b & keep[1] | mark[1]
                 c, d = c & keep[2] | mark[2], d & keep[3] | mark[3]
                 if left < 56:
-                    d = d | from_words(0, _big_endian(8 * length))
+                    d = d | from_words(0, big_endian(8 * length))
             state = _compress(state, (a, b, c, d))
         store(out, 32 * i, state[0])
         store(out, 32 * i + 16, state[1])

@@ -64,17 +64,29 @@ class Curve:
         """X25519(scalar, Elligator2(digest)). The key's clamping clears the cofactor."""
         return self._apply(scalar, digests, hashed=True)
 
+    def multiply_each(self, scalars: Array, points: Array) -> Array:
+        """As `multiply`, with a scalar for each point."""
+        if self.backend != "openssl":
+            return montgomery.x25519(self._field, scalars, points)
+        return np.vstack([_openssl(k.tobytes(), u) for k, u in zip(scalars, points, strict=True)])
+
+    def elligator(self, seeds: Array) -> Array:
+        return montgomery.elligator(self._field, seeds)
+
+    @property
+    def _field(self) -> Field:
+        # Elligator sees no X25519 key, so `openssl` may use our kernel for it.
+        return Field("ifma" if self.backend == "ifma" else "portable")
+
     def _apply(self, scalar: bytes, rows: Array, *, hashed: bool) -> Array:
-        out = np.empty((len(rows), 32), np.uint8)
-        # Elligator sees no key, so `openssl` may use our kernel for it.
-        field = Field("ifma" if self.backend == "ifma" else "portable")
+        out, key = np.empty((len(rows), 32), np.uint8), np.frombuffer(scalar, np.uint8)[None]
 
         def work(part: slice) -> None:
-            points = montgomery.elligator(field, rows[part]) if hashed else rows[part]
+            points = self.elligator(rows[part]) if hashed else rows[part]
             if self.backend == "openssl":
                 out[part] = _openssl(scalar, points)
             else:
-                out[part] = montgomery.x25519(field, scalar, points)
+                out[part] = montgomery.x25519(self._field, key, points)
 
         spread(work, len(rows), threads=self.threads, grain=_GRAIN)
         return out

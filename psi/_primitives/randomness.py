@@ -1,13 +1,12 @@
 """All of a party's randomness, drawn from one secret seed."""
 
 import hmac
+import math
 import os
-
-import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from psi._kernels import sets
 from psi._kernels.jit import Array
+from psi._primitives.aes import stream
 
 
 class Randomness:
@@ -19,11 +18,15 @@ class Randomness:
     def derive(self, label: str) -> "Randomness":
         return Randomness(self.take(label, 32))
 
-    def take(self, label: str, size: int) -> bytes:
+    def array(self, label: str, *shape: int) -> Array:
+        """Random bytes in this shape."""
         if not self.seed:
             raise ValueError("the seed was erased")
-        key = hmac.digest(self.seed, label.encode(), "sha256")
-        return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(bytes(size))
+        key, size = hmac.digest(self.seed, label.encode(), "sha256"), math.prod(shape)
+        return stream(key, -(-size // 16)).reshape(-1)[:size].reshape(shape)
+
+    def take(self, label: str, size: int) -> bytes:
+        return self.array(label, size).tobytes()
 
     def permutation(self, label: str, size: int) -> Array:
-        return sets.permutation(np.frombuffer(self.take(label, 8 * size), "<u8"))
+        return sets.permutation(self.array(label, 8 * size).view("<u8"))

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from psi._errors import InputError, require_choice
-from psi._protocols import ecdh
+from psi._protocols import ecdh, vole
 from psi._protocols.plan import Run, Steps
 
 REVEALS = ("items", "size", "counts")
+_BREAK_EVEN = 2**13  # Items on both sides together; see docs/benchmarks.md.
 
 
 class Protocol(NamedTuple):
@@ -18,6 +19,7 @@ class Protocol(NamedTuple):
 
 PROTOCOLS = {
     "ecdh": Protocol(ecdh.receiver, ecdh.sender, REVEALS),
+    "vole": Protocol(vole.receiver, vole.sender, ("items", "counts")),
 }
 
 
@@ -30,4 +32,6 @@ def require_protocol(protocol: str, reveal: str) -> None:
 
 def resolve(protocol: str, reveal: str, sizes: tuple[int, int]) -> str:
     """What "auto" means. Both sides must reach the same answer: it is part of the wire version."""
-    return "ecdh" if protocol == "auto" else protocol
+    if protocol != "auto":
+        return protocol
+    return "vole" if reveal != "size" and sum(sizes) >= _BREAK_EVEN else "ecdh"

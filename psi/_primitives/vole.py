@@ -1,0 +1,131 @@
+"""Silent VOLE over GF(2^128): the sender gets Δ and B, and the receiver A and C = A·Δ + B.
+
+The receiver draws sparse noise e, one entry in each of t blocks. Punctured trees and a short
+VOLE on the t values give the two sides vectors that differ by e·Δ, and the code compresses
+all three. A party is rebuilt from its randomness whenever a saved run is loaded.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from psi._kernels.gf128 import add_multiple
+from psi._kernels.jit import Array
+from psi._kernels.montgomery import bits_of
+from psi._primitives import code, ot, trees
+from psi._primitives.curve import Curve
+from psi._primitives.randomness import Randomness
+
+# At 560, the chance that fewer than 128 noisy positions lie in one half of the vector, which
+# the attack on a binary code needs, is under 2^-128. It is a second defence beside the constant.
+NOISE = 560
+MIN_LENGTH = 2**16
+_FIELD_BITS = 128
+_BASE_TRANSFERS = _FIELD_BITS + ot.SECURITY  # For the short VOLE, then for the extension.
+
+
+@dataclass(frozen=True, repr=False)
+class _Party:
+    length: int
+    run: bytes
+    random: Randomness
+    curve: Curve
+
+    @property
+    def leaves(self) -> int:
+        """Positions in a block."""
+        return -(-2 * max(self.length, MIN_LENGTH) // NOISE)
+
+    @property
+    def _transfers(self) -> int:
+        return NOISE * trees.depth(self.leaves)
+
+    request_bytes = 64 * _BASE_TRANSFERS
+
+    @property
+    def _answer_parts(self) -> list[int]:
+        return [32 * _BASE_TRANSFERS, 16 * _FIELD_BITS * NOISE, ot.matrix_bytes(self._transfers)]
+
+    @property
+    def answer_bytes(self) -> int:
+        return sum(self._answer_parts)
+
+    @property
+    def correction_bytes(self) -> int:
+        return 32 * self._transfers + 16 * NOISE
+
+    def _compress(self, blocks: Array) -> Array:
+        return code.compress(blocks.reshape(-1, 16), self.length, self.curve.threads)
+
+
+class Sender(_Party):
+    @functools.cached_property
+    def _secrets(self) -> Array:
+        """Δ, and the secret of the extension."""
+        return self.random.array("vole/secrets", 2, 16)
+
+    @property
+    def delta(self) -> Array:
+        return self._secrets[0]  # type: ignore[no-any-return]
+
+    def request(self) -> Array:
+        return ot.request(self.curve, self.random, bits_of(self._secrets.reshape(-1)))
+
+    def expand(self) -> tuple[Array, Array]:
+        """B, and the trees' sums for `correction`. It needs nothing from the receiver."""
+        leaves = np.empty((NOISE, self.leaves, 16), np.uint8)
+        roots = self.random.array("vole/roots", NOISE, 16)
+        sums, totals = trees.grow(self.run, roots, leaves, self.curve.threads)
+        return self._compress(leaves), np.vstack([sums.reshape(-1, 16), totals])
+
+    def correction(self, sums: Array, answer: Array) -> Array:
+        """Each level's two sums under the keys of one transfer; each tree's total under its b."""
+        reply, offsets, matrix = np.split(answer, np.cumsum(self._answer_parts)[:-1])
+        bits = bits_of(self._secrets.reshape(-1))
+        keys = ot.finish(self.curve, self.random, self.run, bits, reply.reshape(-1, 32))
+        chosen = offsets.reshape(_FIELD_BITS, NOISE, 16) & ot.masks(bits[:_FIELD_BITS], 3)
+        b = np.bitwise_xor.reduce(ot.stretch(keys[:_FIELD_BITS], NOISE) ^ chosen)
+        pads = ot.extend_offering(
+            self.run, self._secrets[1], keys[_FIELD_BITS:], matrix, self._transfers
+        )
+        masked: Array = sums ^ np.vstack([pads.reshape(-1, 16), b])
+        return masked
+
+
+class Receiver(_Party):
+    @functools.cached_property
+    def _noise(self) -> tuple[Array, Array]:
+        """Each block's position, within 2^-40 of uniform, and its value."""
+        words = self.random.array("vole/positions", NOISE, 8).view("<u8").reshape(-1)
+        return (words % self.leaves).astype(np.int64), self.random.array("vole/values", NOISE, 16)
+
+    @property
+    def _sides(self) -> Array:
+        return trees.sibling_sides(self._noise[0], self.leaves).reshape(-1)
+
+    def answer(self, request: Array) -> tuple[Array, Array]:
+        """The message for the sender, and the pads that `c` will need."""
+        reply, pairs = ot.answer(self.curve, self.random, self.run, request.reshape(-1, 2, 32))
+        # Through transfer i the sender gets our stream, plus x^i · value if bit i of Δ is set.
+        ours = ot.stretch(pairs[:_FIELD_BITS, 0], NOISE)
+        offsets = ours ^ ot.stretch(pairs[:_FIELD_BITS, 1], NOISE)
+        powers = np.packbits(np.eye(_FIELD_BITS, dtype=np.uint8), axis=1, bitorder="little")
+        for offset, power in zip(offsets, powers, strict=True):
+            add_multiple(offset, self._noise[1], power)
+        matrix, keys = ot.extend_choosing(self.run, pairs[_FIELD_BITS:], self._sides)
+        message = np.concatenate([part.reshape(-1) for part in (reply, offsets, matrix)])
+        return message, np.vstack([keys, np.bitwise_xor.reduce(ours)])
+
+    def a(self) -> Array:
+        noise = np.zeros((NOISE, self.leaves, 16), np.uint8)
+        noise[np.arange(NOISE), self._noise[0]] = self._noise[1]
+        return self._compress(noise)
+
+    def c(self, pads: Array, correction: Array) -> Array:
+        pairs, totals = np.split(correction.reshape(-1, 16), [2 * self._transfers])
+        opened = np.vstack([ot.choose(self._sides, pairs.reshape(-1, 2, 16)), totals]) ^ pads
+        sums, totals = opened[:-NOISE].reshape(NOISE, -1, 16), opened[-NOISE:]
+        leaves = np.empty((NOISE, self.leaves, 16), np.uint8)
+        trees.regrow(self.run, self._noise[0], sums, totals, leaves, self.curve.threads)
+        return self._compress(leaves)
