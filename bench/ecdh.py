@@ -2,24 +2,21 @@
 
 import functools
 import hashlib
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
 
 import numpy as np
 import pyarrow as pa
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 import psi
-from bench.measure import interleaved, report, reset_peak, resident, two_sets
-from psi._columns import Encoder
+from bench.measure import interleaved, report, two_sets
+from bench.memory import each_side
+from psi._columns import Encoder, as_column
 from psi._kernels.sha256 import sha256
 from psi._primitives.curve import Curve
 
@@ -63,40 +60,8 @@ def whole_run() -> None:
     report("  bytes an item", traffic / SIZE, "<= 76")
 
 
-def _side(role: int, pipe: Connection) -> None:
-    items = two_sets(SIZE)[role]
-    psi.intersect(items[:9], items[:9], protocol="ecdh")
-    before, inbox = reset_peak(), SimpleQueue[bytes]()
-    party = (psi.Receiver, psi.Sender)[role](items, protocol="ecdh", threads=1)
-
-    def read() -> None:
-        while message := pipe.recv_bytes():
-            inbox.put(message)
-
-    (reader := Thread(target=read)).start()
-    while True:
-        for message in party.outgoing():
-            pipe.send_bytes(message)
-        if party.done:
-            break
-        party.receive(inbox.get())
-    pipe.send_bytes(b"")
-    reader.join()
-    name = type(party).__name__.lower()
-    report(
-        f"  peak bytes an item above the input, {name}",
-        (resident("VmHWM") - before) / SIZE,
-        "<= 250",
-    )
-
-
 def memory() -> None:
-    spawn = multiprocessing.get_context("spawn")
-    sides = [spawn.Process(target=_side, args=side) for side in enumerate(spawn.Pipe())]
-    for side in sides:
-        side.start()
-    for side in sides:
-        side.join()
+    each_side("ecdh", SIZE, "<= 250")
 
 
 def hashing() -> None:
@@ -105,7 +70,7 @@ def hashing() -> None:
     work = {
         "hashlib": lambda: [hashlib.sha256(text.encode()).digest() for text in texts],
         "Arrow": lambda: [sha256(*batch) for batch in Encoder().column(column)],
-        "a list": lambda: [sha256(*batch) for batch in Encoder().column(texts)],
+        "a list": lambda: [sha256(*batch) for batch in Encoder().column(as_column(texts))],
     }
     took = interleaved(work, 7)
     for source in "Arrow", "a list":

@@ -14,16 +14,18 @@ class Timing(NamedTuple):
     cpu: float
 
 
-def interleaved(work: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, Timing]:
-    """Median seconds of each, taken in turns after one untimed turn."""
+def interleaved(
+    work: Mapping[str, Callable[[], object]], repeats: int, *, warm: bool = True
+) -> dict[str, Timing]:
+    """Median seconds of each, taken in turns; with `warm`, after one untimed turn."""
     seen: dict[str, list[Timing]] = {name: [] for name in work}
-    for _ in range(repeats + 1):
+    for _ in range(repeats + warm):
         for name, run in work.items():
             wall, cpu = time.perf_counter(), time.process_time()
             run()
             seen[name].append(Timing(time.perf_counter() - wall, time.process_time() - cpu))
     return {
-        name: Timing(*map(statistics.median, zip(*timings[1:], strict=True)))
+        name: Timing(*map(statistics.median, zip(*timings[warm:], strict=True)))
         for name, timings in seen.items()
     }
 

@@ -83,16 +83,26 @@ def prepared(kind: str, weighted: bool, folder: str, options: argparse.Namespace
     return reweight(trainer) if weighted else trainer
 
 
-def step_time(kind: str, folder: str, options: argparse.Namespace) -> None:
+def race(kind: str, order: tuple[bool, bool], folder: str, options: argparse.Namespace) -> float:
+    """The median of the weighted trainer's steps over the stock one's beside them."""
     turns = threading.Semaphore(1), threading.Semaphore(0)
-    stock, ours = Baton(*turns), Baton(*turns[::-1])
-    trainers = [prepared(kind, weighted, folder, options) for weighted in (False, True)]
+    batons = Baton(*turns), Baton(*turns[::-1])
+    trainers = [prepared(kind, weighted, folder, options) for weighted in order]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(Baton.train, (stock, ours), trainers))
-    ratios = [b / a for a, b in zip(stock.seconds, ours.seconds, strict=True)][1:]
-    detail = f"{statistics.median(stock.seconds):.3f} s stock"
+        list(pool.map(Baton.train, batons, trainers))
+    stock, ours = (batons[order.index(weighted)].seconds[1:] for weighted in (False, True))
+    return statistics.median(b / a for a, b in zip(stock, ours, strict=True))
+
+
+def step_time(kind: str, folder: str, options: argparse.Namespace) -> None:
+    # In both orders, since one thread's memory may lie better than the other's.
+    ratios = [race(kind, order, folder, options) for order in ((False, True), (True, False))]
+    detail = " and ".join(f"{ratio:.3f}" for ratio in ratios)
     report(
-        f"{kind}: a step's time over the stock one", statistics.median(ratios), "<= 1.03", detail
+        f"{kind}: a step's time over the stock one",
+        statistics.geometric_mean(ratios),
+        "<= 1.03",
+        detail,
     )
 
 
@@ -111,7 +121,7 @@ def peak_memory(kind: str, folder: str, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, cpu, gpu in ("batch", 4, 16), ("length", 64, 512), ("steps", 30, 200):
+    for name, cpu, gpu in ("batch", 4, 16), ("length", 64, 512), ("steps", 16, 100):
         parser.add_argument(f"--{name}", type=int, default=gpu if GPU else cpu)
     options, kinds = parser.parse_args(), ("Trainer", "SFTTrainer")
     datasets.disable_progress_bars()

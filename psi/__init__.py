@@ -1,5 +1,6 @@
 """Private set intersection: two sides learn what they have in common, and nothing else."""
 
+from psi import bench
 from psi._errors import Error, InputError, LinkError, ProtocolError
 from psi._intersect import intersect
 from psi._items import Items
@@ -24,6 +25,7 @@ __all__ = [
     "Sender",
     "Stats",
     "backend",
+    "bench",
     "connect",
     "intersect",
     "listen",

@@ -14,12 +14,15 @@ import pyarrow as pa
 
 from psi._errors import InputError, RowError
 from psi._kernels.jit import Array
+from psi._kernels.objects import object_array, pack_ascii
 
-Column = Any  # A list, or a pyarrow ChunkedArray.
+# A pyarrow ChunkedArray, or a numpy array of objects, which unlike a long list costs the garbage
+# collector nothing.
+Column = Any
 Packed = tuple[Array, Array, Array]  # Bytes, and where each item starts and ends. Empty is missing.
 
 _ARROW_BATCH = 2**16
-_LIST_BATCH = 2**12  # Few enough objects to stay in the cache from one pass to the next.
+_OBJECT_BATCH = 2**13  # Few enough objects to stay in the cache from one pass to the next.
 _STREAM_BATCH = 2**11
 _TUPLE_MARK = b"\xff"  # In no UTF-8 text, so a tuple never equals a str or an int.
 _ASCII_SPACE = "".join(c for c in map(chr, range(128)) if c.isspace())
@@ -48,8 +51,10 @@ def as_column(container: Any) -> Column:
     require_rows(container)
     if isinstance(container, pa.Array | pa.ChunkedArray):
         return pa.chunked_array(container)
+    if type(container) is list and len(container) >= _OBJECT_BATCH:
+        return object_array(container)
     if not hasattr(container, "tolist") or not hasattr(container, "dtype"):
-        return list(container)
+        return np.fromiter(container, object)
     kind = getattr(container.dtype, "kind", "O")
     if kind in "mM":
         raise InputError("dates and times have no single spelling; format them as str")
@@ -57,12 +62,12 @@ def as_column(container: Any) -> Column:
     if kind in "iu" if isinstance(container, np.ndarray) else container.dtype != "object":
         with contextlib.suppress(pa.ArrowException, UnicodeError, TypeError):
             return pa.chunked_array(pa.array(container.copy()))
-    return container.tolist()
+    return as_column(container.tolist())
 
 
 def take(column: Column, rows: Array) -> list[Any]:
-    if isinstance(column, list):
-        return [column[row] for row in rows.tolist()]
+    if isinstance(column, np.ndarray):
+        return list(column[rows])
     if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
         return [column[row].as_py() for row in rows.tolist()]  # Arrow cannot take from views.
     return list(column.take(rows).to_pylist())
@@ -101,10 +106,15 @@ class Encoder:
     casefold: bool = False
 
     def column(self, column: Column) -> Iterator[Packed]:
-        encode, size = (
-            (self.values, _LIST_BATCH) if isinstance(column, list) else (self._arrow, _ARROW_BATCH)
-        )
+        objects = isinstance(column, np.ndarray)
+        encode, size = (self._objects, _OBJECT_BATCH) if objects else (self._arrow, _ARROW_BATCH)
         return (encode(column[at : at + size], at) for at in range(0, len(column), size))
+
+    def _objects(self, objects: Array, start: int) -> Packed:
+        worthwhile = len(objects) == _OBJECT_BATCH and not self.trim and not self.casefold
+        if worthwhile and (packed := pack_ascii(objects)):
+            return packed[0], packed[1][:-1], packed[1][1:]
+        return self.values(objects.tolist(), start)
 
     def values(self, values: list[Any], start: int) -> Packed:
         """Python values, of which the first is row `start`."""

@@ -1,16 +1,30 @@
 """Both sides of a run in one process."""
 
+import contextlib
 import dataclasses
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence, Sized
+from concurrent.futures import ThreadPoolExecutor
+from queue import Queue
+from typing import Any, Protocol
 
-from psi._items import MAX_ROWS, Items
+from psi._items import MAX_ROWS, Items, choose_threads
 from psi._parties import Receiver, Sender
 from psi._result import Result
 from psi._session import Progress
+
+_WORTH_A_THREAD = 2**13  # Items.
+
+
+class Inbox(Protocol):
+    def put(self, message: bytes | None, /) -> None: ...
+    def get(self) -> bytes | None: ...
+
+
+class _Stopped(Exception):
+    """The other side has failed, and its own error will be raised."""
 
 
 def intersect(
@@ -25,37 +39,89 @@ def intersect(
 ) -> Result:
     """What the holder of `mine` learns from a real run against the holder of `theirs`.
 
-    `progress(done, total)` is called after each step. `stats.phases` adds up both sides.
+    `progress(done, total)` is called as the run goes. `stats.phases` adds up both sides.
     """
+    options = {"protocol": protocol, "reveal": reveal, "threads": threads, "backend": backend}
+    return play_both(mine, theirs, options, progress)
+
+
+def play_both(
+    mine: Any,
+    theirs: Any,
+    options: dict[str, Any],
+    progress: Progress | None,
+    inboxes: Sequence[Inbox] | None = None,
+) -> Result:
+    """`inboxes` carry the messages to the receiver and to the sender, in place of plain queues."""
     start = time.perf_counter()
-    steps: dict[int, tuple[int, int]] = {}
+    options = options | {"both": options["reveal"] == "counts", "max_peer_items": MAX_ROWS}
+    # An iterator may belong to the caller's thread, as a database cursor does.
+    large = all(
+        isinstance(x, Sized) and len(x) >= _WORTH_A_THREAD
+        for x in (mine, theirs)
+        if getattr(x, "ndim", 1)
+    )
+    if inboxes or (large and choose_threads(options["threads"]) > 1):
+        receiver, sender = _at_once(mine, theirs, options, progress, inboxes or [Queue(), Queue()])
+    else:
+        receiver, sender = _in_turns(mine, theirs, options, progress)
+    result = receiver.result
+    phases = Counter(receiver.stats.phases) + Counter(sender.stats.phases)
+    seconds = time.perf_counter() - start
+    result.stats = dataclasses.replace(result.stats, seconds=seconds, phases=dict(phases))
+    return result
 
-    def options(side: int) -> dict[str, Any]:
-        def report(done: int, total: int) -> None:
-            steps[side] = done, total
-            if progress and len(steps) == 2:
-                progress(steps[0][0] + steps[1][0], steps[0][1] + steps[1][1])
 
-        return {
-            "protocol": protocol,
-            "reveal": reveal,
-            "both": reveal == "counts",
-            "max_peer_items": MAX_ROWS,
-            "threads": threads,
-            "backend": backend,
-            "progress": report,
-        }
+def _report(progress: Progress | None, *sides: Receiver | Sender) -> None:
+    if progress:
+        progress(int(500 * sum(side._session.share_done for side in sides)), 1000)
 
-    receiver, sender = Receiver(mine, **options(0)), Sender(theirs, **options(1))
-    phases = Counter({"hash": time.perf_counter() - start})
+
+def _in_turns(
+    mine: Any, theirs: Any, options: dict[str, Any], progress: Progress | None
+) -> tuple[Receiver, Sender]:
+    receiver, sender = Receiver(mine, **options), Sender(theirs, **options)
     # One message each way in turn, so that neither side's pile up.
     while not (receiver.done and sender.done):
         for source, target in (receiver, sender), (sender, receiver):
             for message in itertools.islice(source.outgoing(), 1):
                 target.receive(message)
-    result = receiver.result
-    phases.update(receiver.stats.phases)
-    phases.update(sender.stats.phases)
-    seconds = time.perf_counter() - start
-    result.stats = dataclasses.replace(result.stats, seconds=seconds, phases=dict(phases))
-    return result
+        _report(progress, receiver, sender)
+    return receiver, sender
+
+
+def _at_once(
+    mine: Any,
+    theirs: Any,
+    options: dict[str, Any],
+    progress: Progress | None,
+    inboxes: Sequence[Inbox],
+) -> tuple[Receiver, Sender]:
+    """The sender has a thread of its own, so one side's serial steps overlap the other's work."""
+    sides: dict[int, Any] = {}
+    failed: list[bool] = []
+
+    def play(side: int, role: type[Receiver | Sender], items: Any) -> None:
+        try:
+            sides[side] = party = role(items, **options)
+            while not party.done:
+                if (message := next(party.outgoing(), None)) is not None:
+                    inboxes[1 - side].put(message)
+                elif not party.done and (message := inboxes[side].get()) is not None:
+                    party.receive(message)
+                if failed:
+                    raise _Stopped
+                if side == 0:
+                    _report(progress, *list(sides.values()))
+        except BaseException:
+            failed.append(True)
+            inboxes[1 - side].put(None)
+            raise
+
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(play, 1, Sender, theirs)
+        with contextlib.suppress(_Stopped):
+            play(0, Receiver, mine)
+        sending.result()
+    _report(progress, *sides.values())
+    return sides[0], sides[1]

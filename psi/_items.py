@@ -33,25 +33,29 @@ class Digests:
     of_row: Array  # int32: each row's place in `distinct`, or -1 for a row that never matches.
 
     @classmethod
-    def hash(cls, batches: Iterable[Packed], threads: int) -> Self:
-        digests, present = [np.empty((0, 32), np.uint8)], [np.empty(0, bool)]
+    def hash(cls, batches: Iterable[Packed], threads: int, expected: int = 0) -> Self:
+        """`expected` is the number of rows if it is known, which saves growing the array."""
+        rows, present, used = np.empty((expected, 32), np.uint8), [np.empty(0, bool)], 0
         for data, starts, ends in batches:
-            filled = ends > starts
-            hashed = sha256(data, starts, ends, threads=threads)
-            digests.append(hashed if filled.all() else hashed[filled])
-            present.append(filled)
-        rows, filled = np.concatenate(digests), np.concatenate(present)
-        digests.clear()
+            present.append(filled := ends > starts)
+            if not filled.all():
+                starts, ends = starts[filled], ends[filled]
+            if used + len(starts) > len(rows):
+                rows, old = np.empty((2 * used + len(starts), 32), np.uint8), rows
+                rows[:used] = old[:used]
+                del old
+            sha256(data, starts, ends, threads=threads, out=rows[used : used + len(starts)])
+            used += len(starts)
+        rows, filled = rows[:used], np.concatenate(present)
         if len(filled) > MAX_ROWS:
             raise InputError(f"there are more than {MAX_ROWS:,} rows; split them into several runs")
         first = sets.first_equal(rows)
         is_first = first == np.arange(len(rows), dtype=np.int32)
+        if is_first.all() and filled.all():
+            return cls(rows, first)
         of_row = np.full(len(filled), -1, np.int32)
-        if is_first.all():
-            of_row[filled] = first
-            return cls(rows, of_row)
         of_row[filled] = (np.cumsum(is_first, dtype=np.int32) - 1)[first]
-        return cls(rows[is_first], of_row)
+        return cls(rows.compress(is_first, 0), of_row)
 
     def __len__(self) -> int:
         return len(self.distinct)
@@ -102,7 +106,8 @@ class Items:
         require_choice("casefold", casefold, (False, True))
         self._encoder = Encoder(trim, casefold)
         self._column: Column = items._column if isinstance(items, Items) else as_column(items)
-        self._digests = Digests.hash(self._encoder.column(self._column), choose_threads(threads))
+        packed = self._encoder.column(self._column)
+        self._digests = Digests.hash(packed, choose_threads(threads), len(self._column))
 
     @classmethod
     def _streamed(

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -63,6 +64,7 @@ class _Party:
         encoder = items._encoder if isinstance(items, Items) else Encoder()
         terms = make_terms(protocol, reveal, both, context, encoder)
         curve, limit = make_curve(backend, threads), peer_limit(max_peer_items)
+        start = time.perf_counter()
         hashed = items if isinstance(items, Items) else Items(items, threads=threads)
         self._column: Column | None = hashed._column
         self._session = Session.start(
@@ -74,6 +76,7 @@ class _Party:
             curve=curve,
             progress=progress,
         )
+        self._session.charge("hash", time.perf_counter() - start)
 
     def outgoing(self) -> Iterator[bytes]:
         """The messages that are ready, each at most 1 MiB. The work happens as this is drained."""

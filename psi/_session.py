@@ -111,6 +111,11 @@ class Session:
             raise ProtocolError("the peer sent a message after the end of the run")
         self._guarded(lambda: self._accept(bytes(message)))
 
+    def charge(self, phase: str, seconds: float) -> None:
+        """Count work that came before the session."""
+        self._tally.phases[phase] = seconds
+        self._tally.seconds += seconds
+
     def raise_failure(self) -> None:
         if self._failure:
             raise self._failure

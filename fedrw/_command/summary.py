@@ -48,7 +48,8 @@ def show(parties: Sequence[dict[str, Any]], *, as_json: bool) -> None:
         [party["party"], *(format(party[name], spec) for name, spec in _COLUMNS.items())]
         for party in parties
     ]
-    terminal.print_table(["party", *(name.replace("_", " ") for name in _COLUMNS)], rows)
+    headings = ["party", *(name.replace("_", " ") for name in _COLUMNS)]
+    print(terminal.format_table(headings, rows), end="")
     for party in parties:
         if party["reused"]:
             terminal.say(f"Reused the saved pairs with {', '.join(party['reused'])}")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import logging
 import sys
 import warnings
@@ -98,7 +99,7 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Text in the first column, numbers in the others. No cell is ever cut or wrapped."""
     from rich import console, table, text
 
@@ -107,4 +108,5 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         grid.add_column(heading, justify="right" if i else "left")
     for row in rows:
         grid.add_row(*(text.Text(printable(cell)) for cell in row))
-    console.Console(width=10_000).print(grid)
+    console.Console(file=(page := io.StringIO()), width=10_000, force_jupyter=False).print(grid)
+    return page.getvalue()

@@ -14,7 +14,8 @@ from psi._kernels.jit import Array, inlined, kernel
 
 WINDOW, TAPS, QUARTERS = 24, 7, 4
 CONSTANT = 4234123421
-_AHEAD = 12  # Rows between a prefetch and its use.
+TABLE_BYTES = 8 * 16 * 16
+_AHEAD = 6  # Rows between a prefetch and its use.
 
 
 @kernel
@@ -62,12 +63,12 @@ def _if_set(value: Block, picks: int, bit: int) -> Block:
 
 
 @kernel
-def convolve(x: Array, words: Array, start: int) -> None:
+def convolve(x: Array, words: Array, start: int, tables: Array) -> None:
     """As `convolve_edge`, for whole groups of four entries from 28 up to the end.
 
     The sums of each group are tabulated once, so an entry costs six lookups and not 24.
+    `tables` is TABLE_BYTES zeros, for the last eight groups.
     """
-    tables = np.zeros(8 * 16 * 16, np.uint8)
     for j in range(start - WINDOW, start, 4):
         a, b, c, d = (
             load(x, 16 * j),

@@ -35,14 +35,25 @@ def _source_stamp() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
-def kernel(function: _Function) -> _Function:
-    """Compile on first use, release the GIL, and cache on disk where that is possible."""
+def _compiled(function: _Function, *, nogil: bool) -> _Function:
     # numba's cache misses a change in another file, so its name covers the whole package.
     function.__qualname__ += f"_{_source_stamp()}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    # Without numba's runtime a kernel cannot allocate, and pays for no reference counts.
+    options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(nogil=nogil, **options)(function)
     with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in each process.
         compiled.enable_caching()
     return cast(_Function, compiled)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, release the GIL, and cache on disk where that is possible."""
+    return _compiled(function, nogil=True)
+
+
+def kernel_with_gil(function: _Function) -> _Function:
+    """A kernel that calls into Python."""
+    return _compiled(function, nogil=False)
 
 
 def subroutine(function: _Function) -> _Function:

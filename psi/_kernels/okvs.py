@@ -38,24 +38,21 @@ def distribute(
             return False
         slot = 16 * (bin_ * capacity + loads[bin_])
         loads[bin_] += 1
+        prefetch(rows, slot + 128)  # There are too many bins for the CPU to follow each itself.
+        prefetch(binned, slot + 128)
         store(rows, slot, from_words(a | b << 16 | c << 32, first + i))
         store(binned, slot, load(values, 16 * i))
     return True
 
 
 @kernel
-def peel(columns: Array, sparse: int, order: Array) -> int:
-    """Take rows off while some column is in only one. Returns how many came off.
-
-    `columns` is `distribute`'s rows as uint16. order[k] gets the k-th row, and its lone column.
-    """
+def _peel(columns: Array, order: Array, tallies: Array, queue: Array) -> int:
     # A tally's low half counts a column's rows, and its high half sums their numbers.
-    tallies, queue = np.zeros(sparse, np.uint32), np.empty(sparse + 1, np.uint16)
     for row in range(len(columns)):
         for k in range(3):
             tallies[columns[row, k]] += row << 16 | 1
     head = tail = peeled = 0
-    for column in range(sparse):
+    for column in range(len(tallies)):
         queue[tail] = column
         tail += tallies[column] & 0xFFFF == 1
     while head < tail:  # A count only falls, so no column is queued twice.
@@ -73,6 +70,15 @@ def peel(columns: Array, sparse: int, order: Array) -> int:
     return peeled
 
 
+def peel(columns: Array, sparse: int) -> Array:
+    """Take rows off while some column is in only one. Each that came off, and its lone column.
+
+    `columns` is one bin of `distribute`'s rows, as uint16.
+    """
+    order, queue = np.empty((len(columns), 2), np.uint16), np.empty(sparse + 1, np.uint16)
+    return order[: _peel(columns, order, np.zeros(sparse, np.uint32), queue)]
+
+
 @kernel
 def substitute(columns: Array, values: Array, order: Array, table: Array) -> None:
     """Set each peeled row's lone column, which is 0 so far, so that the row sums to its value."""
@@ -86,19 +92,25 @@ def substitute(columns: Array, values: Array, order: Array, table: Array) -> Non
 
 @kernel
 def decode(table: Array, sparse: int, places: Array, bases: Array, out: Array) -> None:
-    """Each key's three sparse entries, plus its bin's dense ones times r, r^2 and so on."""
+    """Each key's three sparse entries, plus its bin's dense ones times r, r^2 and so on.
+
+    `places` is overwritten. The table has under 2^32 entries.
+    """
     bins, width = table.shape[:2]
-    offsets = np.empty((len(places), 4), np.int64)
     for i in range(len(places)):
         bin_, a, b, c = _locate(places, i, bins, sparse)
-        start = 16 * width * bin_
-        offsets[i, 0], offsets[i, 1] = start + 16 * a, start + 16 * b
-        offsets[i, 2], offsets[i, 3] = start + 16 * c, start
+        start = width * bin_
+        places[i, 0], places[i, 1], places[i, 2], places[i, 3] = (
+            start,
+            start + a,
+            start + b,
+            start + c,
+        )
     for i in range(len(places)):
         r, total = load(bases, 16 * i), from_words(0, 0)
         for column in range(width - 1, sparse - 1, -1):
-            total = multiply(total ^ load(table, offsets[i, 3] + 16 * column), r)
-        for tap in range(3):
-            prefetch(table, offsets[min(i + _AHEAD, len(places) - 1), tap])
-            total = total ^ load(table, offsets[i, tap])
+            total = multiply(total ^ load(table, 16 * (places[i, 0] + column)), r)
+        for tap in range(1, 4):
+            prefetch(table, 16 * places[min(i + _AHEAD, len(places) - 1), tap])
+            total = total ^ load(table, 16 * places[i, tap])
         store(out, 16 * i, total)

@@ -107,12 +107,14 @@ def _hash(data: Array, starts: Array, ends: Array, out: Array, edge: Array) -> N
         store(out, 32 * i + 16, state[1])
 
 
-def sha256(data: Array, starts: Array, ends: Array, *, threads: int = 1) -> Array:
+def sha256(
+    data: Array, starts: Array, ends: Array, *, threads: int = 1, out: Array | None = None
+) -> Array:
     """Row i is the digest of data[starts[i] : ends[i]]."""
     data, starts, ends = frozen(data), frozen(starts), frozen(ends)
     if ((starts < 0) | (ends < starts) | (ends > len(data))).any():
         raise ValueError("every message must lie within the data")
-    digests = np.empty((len(starts), 32), np.uint8)
+    digests = np.empty((len(starts), 32), np.uint8) if out is None else out
     edge = np.concatenate([data[-64:], np.zeros(128, np.uint8)])
 
     def work(part: slice) -> None:

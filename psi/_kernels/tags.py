@@ -9,7 +9,7 @@ from psi._kernels.block import big_endian, load, load_word, prefetch, store
 from psi._kernels.jit import Array, frozen, inlined, kernel
 
 SPARE = 16
-_AHEAD = 16  # Rows between a prefetch and its use.
+_FINE_BITS = 13  # A bucket has about half as many keys as this has slots, and fits the cache.
 
 
 @inlined
@@ -24,41 +24,84 @@ def _words(tags: Array, at: int, masks: tuple[int, int]) -> tuple[np.uint64, np.
     return np.uint64(first & masks[0]), np.uint64(second & masks[1])
 
 
-@kernel
-def _number(blocks: Array, width: int, low: int, keys: Array) -> None:
-    """Each tag's leading bits above its number, so that sorting integers does most of the work."""
-    for i in range(len(keys)):
-        keys[i] = big_endian(load_word(blocks, 16 * i)) & _masks(width)[0] & ~low | i
+@inlined
+def _starts(tallies: Array) -> None:
+    total = 0
+    for i in range(len(tallies)):
+        total, tallies[i] = total + tallies[i], total
 
 
 @kernel
-def _arrange(blocks: Array, width: int, low: int, keys: Array, order: Array, out: Array) -> None:
-    masks, last = _masks(width), len(keys) - 1
+def _bucket(blocks: Array, width: int, low: int, bits: int, ends: Array, keys: Array) -> None:
+    """Group keys by their top bits. A key is a tag's leading bits, above its number."""
     for i in range(len(keys)):
-        # Ties would otherwise stay in the order of the input, and give some of it away.
-        key, place = keys[i], i
-        while place and (keys[place - 1] ^ key) & ~low == 0:
-            if _words(blocks, 16 * (keys[place - 1] & low), masks) <= _words(
-                blocks, 16 * (key & low), masks
-            ):
-                break
-            keys[place] = keys[place - 1]
-            place -= 1
-        keys[place] = key
+        ends[big_endian(load_word(blocks, 16 * i)) >> 64 - bits & len(ends) - 1] += 1
+    _starts(ends)
     for i in range(len(keys)):
-        prefetch(blocks, 16 * (keys[min(i + _AHEAD, last)] & low))
-        order[i] = keys[i] & low
-        store(out, width * i, load(blocks, 16 * (keys[i] & low)))
+        word = big_endian(load_word(blocks, 16 * i))
+        bucket = word >> 64 - bits & len(ends) - 1
+        keys[ends[bucket]] = word & _masks(width)[0] & ~low | i
+        prefetch(keys, 8 * ends[bucket] + 64)
+        ends[bucket] += 1
+
+
+@kernel
+def _finish(
+    blocks: Array,
+    width: int,
+    low: int,
+    shift: int,
+    ends: Array,
+    keys: Array,
+    tallies: Array,
+    spare: Array,
+    order: Array,
+    out: Array,
+) -> None:
+    """Within each bucket, count on the next bits. Few keys then share a slot, so insert."""
+    masks, start = _masks(width), 0
+    for end in ends:
+        for slot in range(len(tallies)):
+            tallies[slot] = 0
+        for i in range(start, end):
+            tallies[keys[i] >> shift & len(tallies) - 1] += 1
+        _starts(tallies)
+        for i in range(start, end):
+            slot = keys[i] >> shift & len(tallies) - 1
+            spare[tallies[slot]] = keys[i]
+            tallies[slot] += 1
+        for i in range(end - start):
+            key, place = spare[i], i
+            prefetch(blocks, 16 * (key & low))
+            while place and spare[place - 1] & ~low >= key & ~low:
+                # Ties would otherwise stay in the order of the input, and give some of it away.
+                other = spare[place - 1]
+                if (other ^ key) & ~low == 0 and _words(
+                    blocks, 16 * (other & low), masks
+                ) <= _words(blocks, 16 * (key & low), masks):
+                    break
+                spare[place] = other
+                place -= 1
+            spare[place] = key
+        for i in range(start, end):
+            order[i] = spare[i - start] & low
+            store(out, width * i, load(blocks, 16 * order[i]))
+        start = end
 
 
 def sort(blocks: Array, width: int) -> tuple[Array, Array]:
-    """The first `width` bytes of each block as a sorted list, and the row that each came from."""
+    """The first `width` bytes of each block as a sorted list, and the row that each came from.
+
+    The time is linear only for blocks that are spread evenly, as hashes are.
+    """
     count, blocks = len(blocks), frozen(blocks)
-    keys, low = np.empty(count, np.int64), 2 ** count.bit_length() - 1
-    _number(blocks, width, low, keys)
-    keys.view(np.uint64).sort()
+    low, fine = 2 ** count.bit_length() - 1, min(count.bit_length(), _FINE_BITS)
+    coarse = max(count.bit_length() - fine, 1)  # At least the sign, so keys compare as integers.
+    keys, ends = np.empty(count, np.int64), np.zeros(2**coarse, np.int64)
+    _bucket(blocks, width, low, coarse, ends, keys)
+    scratch = np.empty(2**fine, np.int32), np.empty(np.diff(ends, prepend=0).max(), np.int64)
     order, out = np.empty(count, np.int32), np.empty(count * width + SPARE, np.uint8)
-    _arrange(blocks, width, low, keys, order, out)
+    _finish(blocks, width, low, 64 - coarse - fine, ends, keys, *scratch, order, out)
     out[count * width :] = 0
     return out, order
 

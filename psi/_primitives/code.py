@@ -5,12 +5,14 @@ bit planes of the noise would share one support, and Gaussian elimination would 
 from random. The field constant in the convolution prevents that.
 """
 
+import numpy as np
+
 from psi._kernels import exconv
 from psi._kernels.jit import Array, spread
 from psi._primitives.aes import public_key, stream
 
 PASSES = 2
-_CHUNK = 2**14  # Entries whose random words stay in the cache.
+_CHUNK = 2**15  # Entries whose random words stay in the cache.
 _FIRST = 28  # The first group of four entries that all have a whole window behind them.
 
 
@@ -20,9 +22,10 @@ def _words(label: str, start: int, count: int) -> Array:
 
 
 def _convolve(x: Array, label: str) -> None:
+    tables = np.zeros(exconv.TABLE_BYTES, np.uint8)
     exconv.convolve_edge(x, _words(label, 0, _FIRST), 0)
     for start in range(_FIRST, len(x), 4 * _CHUNK):
-        exconv.convolve(x, _words(label, start, min(4 * _CHUNK, len(x) - start)), start)
+        exconv.convolve(x, _words(label, start, min(4 * _CHUNK, len(x) - start)), start, tables)
     exconv.convolve_edge(x, _words(label, len(x), exconv.WINDOW + 1), len(x))
 
 

@@ -20,7 +20,7 @@ from psi._primitives.aes import Permutation, public_key
 
 STATISTICAL_BITS = 40
 BIN_SIZE = 2**14
-_CHUNK = 2**13  # Keys whose hashes stay in the cache.
+_CHUNK = 2**15  # Keys whose hashes stay in the cache.
 
 
 class Shape(NamedTuple):
@@ -112,8 +112,7 @@ def encode(seed: bytes, digests: Array, threads: int) -> Array | None:
 def _solve(
     rows: Array, values: Array, bases: Callable[[Array], Array], sparse: int, table: Array
 ) -> bool:
-    columns, order = rows.view("<u2"), np.empty((len(rows), 2), np.uint16)
-    order = order[: kernels.peel(columns, sparse, order)]
+    order = kernels.peel(columns := rows.view("<u2"), sparse)
     if len(order) < len(rows):  # About one bin in ten thousand.
         left = np.setdiff1d(np.arange(len(rows)), order[:, 0])
         r = bases(rows)

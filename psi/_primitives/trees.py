@@ -10,7 +10,7 @@ from psi._kernels import ggm
 from psi._kernels.jit import Array, frozen, spread
 from psi._primitives.aes import Permutation, public_key
 
-_BATCH = 2**15  # Leaves grown together: few calls to AES, on data that stays in the cache.
+_BATCH = 2**17  # Leaves grown together: few calls to AES, on data that stays in the cache.
 
 
 def depth(leaves: int) -> int:

@@ -1,4 +1,5 @@
 import hashlib
+import sys
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,18 @@ def test_an_item_is_the_sha256_of_its_utf8():
 def test_a_list_of_texts_is_cut_where_they_end(texts):
     digests = psi.Items(texts)._digests.distinct
     assert [bytes(row) for row in digests] == [hashlib.sha256(t.encode()).digest() for t in texts]
+
+
+@pytest.mark.parametrize(
+    "odd", ["plain", "x" * 10**6, "", "é", "\ud800", b"raw", 7, None], ids=range(8)
+)
+def test_a_long_list_hashes_as_a_stream_does_and_leaks_no_reference(odd):
+    texts = [f"row {n}" for n in range(20_000)]
+    texts[9000], probe = odd, texts[5]
+    references = sys.getrefcount(probe)
+    streamed = psi.Items._streamed(texts, False, False, 1)
+    assert psi.Items(texts)._digests.fingerprint == streamed._digests.fingerprint
+    assert sys.getrefcount(probe) == references
 
 
 def test_tuples_keep_their_parts_apart():

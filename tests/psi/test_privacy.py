@@ -19,8 +19,14 @@ def transcript(mine, theirs, **options):
     return exchange(psi.Receiver(mine, **options), psi.Sender(theirs, **options))
 
 
-def windows(messages, width):
-    return {m[i : i + width] for m in messages for i in range(OVERHEAD, len(m) - width + 1)}
+def windows(messages):
+    """Every run of 8 bytes in the payloads, at any offset, as sorted numbers."""
+    starts = [(m, i) for m in messages for i in range(OVERHEAD, min(OVERHEAD + 8, len(m) - 7))]
+    return np.sort(np.hstack([np.frombuffer(m, "<u8", (len(m) - i) // 8, i) for m, i in starts]))
+
+
+def shared(ours, theirs):
+    return ours[theirs[np.searchsorted(theirs, ours) % len(theirs)] == ours]
 
 
 def points(message):
@@ -30,10 +36,10 @@ def points(message):
 @each_mode
 def test_no_item_or_digest_travels(mode):
     sent, received = transcript(ITEMS, ITEMS, **mode)
-    seen = windows(sent + received, 7)
-    assert not seen & {item.encode()[:7] for item in ITEMS}
-    digests = [hashlib.sha256(item.encode()).digest() for item in ITEMS]
-    assert not seen & {digest[i : i + 7] for digest in digests for i in range(26)}
+    secrets = [item.encode() + hashlib.sha256(item.encode()).digest() for item in ITEMS]
+    assert not len(
+        shared(windows([bytes(OVERHEAD) + s for s in secrets]), windows(sent + received))
+    )
 
 
 @each_mode
@@ -41,8 +47,8 @@ def test_two_runs_share_no_blinded_value(mode):
     first, second = (
         transcript(ITEMS, ITEMS, **mode | {"both": mode["reveal"] == "counts"}) for _ in "12"
     )
-    shared = windows(first[0][1:] + first[1][1:], 7) & windows(second[0][1:] + second[1][1:], 7)
-    assert all(set(window) <= {0, 1, 255} for window in shared)  # Bitmaps and counts.
+    common = shared(*(windows(sent[1:] + received[1:]) for sent, received in (first, second)))
+    assert set(common.tobytes()) <= {0, 1, 255}  # Bitmaps and counts.
 
 
 @each_mode

@@ -65,6 +65,14 @@ def test_every_batch_length_agrees_with_openssl(curve, count):
     assert numbers(curve.multiply(scalar, rows(points))) == [openssl(scalar, u) for u in points]
 
 
+@pytest.mark.parametrize("count", [1, 7, 9, 600])
+def test_a_scalar_for_each_point(curve, count):
+    source = random.Random(count)
+    scalars, points = ([source.getrandbits(256) for _ in range(count)] for _ in range(2))
+    expected = [openssl(k.to_bytes(32, "little"), u) for k, u in zip(scalars, points, strict=True)]
+    assert numbers(curve.multiply_each(rows(scalars), rows(points))) == expected
+
+
 @pytest.mark.parametrize("scalar", [bytes(32), b"\xff" * 32, b"\xaa" * 32, bytes(range(32))])
 def test_non_canonical_points(curve, scalar):
     assert numbers(curve.multiply(scalar, rows(EDGES))) == [openssl(scalar, u) for u in EDGES]

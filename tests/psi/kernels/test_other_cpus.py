@@ -25,6 +25,7 @@ LIST_ASSEMBLY = """
 import gc, numba, psi
 for backend in {psi.backend(), "portable"}:
     assert psi.intersect(["a", "b"], ["b"], backend=backend).size == 1
+assert psi.intersect(["a", "b"], ["b"], protocol="vole").size == 1
 for kernel in [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]:
     if kernel.py_func.__module__.startswith("psi"):
         print(*kernel.inspect_asm().values())
@@ -62,6 +63,7 @@ def test_only_the_allowed_instructions_are_emitted(name, tmp_path):
     assert "pmuludq" in assembly
     assert ("vpmadd52" in assembly) == (name == "host" and cpu_has("avx512ifma"))
     assert ("sha256rnds2" in assembly) == (name == "host" and cpu_has("sha"))
+    assert ("pclmul" in assembly) == (name != "generic" and cpu_has("pclmul"))
     if name != "host":
         assert not re.search(r"%zmm" if name == "avx2" else r"%[yz]mm", assembly)
         assert assembly.endswith("default portable\n" if name == "avx2" else "default openssl\n")

@@ -1,0 +1,85 @@
+"""Timing single kernels on random data."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from psi._errors import require_choice, require_count
+from psi._kernels import gf128, sets, tags
+from psi._kernels.jit import Array
+from psi._kernels.sha256 import sha256
+from psi._primitives import code, okvs, trees
+from psi._primitives.curve import Curve, choose_backend
+from psi._primitives.randomness import Randomness
+from psi.bench._report import Report
+from psi.bench._timing import in_turns, seconds
+
+Work = Callable[[], object]
+_SEED = bytes(32)
+
+
+def _hashing(rows: Array, curve: Curve) -> Work:
+    starts = 32 * np.arange(len(rows))
+    return functools.partial(sha256, rows.reshape(-1), starts, starts + 32, threads=curve.threads)
+
+
+def _trees(rows: Array, curve: Curve) -> Work:
+    leaves = np.empty((8, max(len(rows) // 8, 2), 16), np.uint8)
+    return functools.partial(trees.grow, _SEED, np.zeros((8, 16), np.uint8), leaves, curve.threads)
+
+
+def _code(rows: Array, curve: Curve) -> Work:
+    vector = np.resize(rows, (2 * max(len(rows) + -len(rows) % 4, 64), 16))
+    return functools.partial(code.compress, vector, len(rows), curve.threads)
+
+
+def _decoding(rows: Array, curve: Curve) -> Work:
+    shape = okvs.Shape.of(len(rows))
+    table = np.resize(rows, (shape.length, 16))
+    return functools.partial(okvs.decode, _SEED, table, shape, rows, curve.threads)
+
+
+def _field(rows: Array, curve: Curve) -> Work:
+    return functools.partial(
+        gf128.add_multiple, rows[:, :16].copy(), rows[:, 16:].copy(), rows[0, :16]
+    )
+
+
+# Each takes random rows of 32 bytes, and returns the work on that many items.
+KERNELS: dict[str, Callable[[Array, Curve], Work]] = {
+    "x25519": lambda rows, curve: functools.partial(curve.multiply, _SEED, rows),
+    "elligator": lambda rows, curve: functools.partial(curve.elligator, rows),
+    "sha256": _hashing,
+    "distinct": lambda rows, _: functools.partial(sets.first_equal, rows),
+    "gf128": _field,
+    "trees": _trees,
+    "code": _code,
+    "okvs-encode": lambda rows, curve: functools.partial(okvs.encode, _SEED, rows, curve.threads),
+    "okvs-decode": _decoding,
+    "sort": lambda rows, _: functools.partial(tags.sort, rows[:, :16].copy(), 10),
+}
+_ON_THE_CURVE = ("x25519", "elligator")
+
+
+def kernels(
+    names: Iterable[str] | None = None,
+    *,
+    sizes: Iterable[int] = (2**16,),
+    backends: Iterable[str | None] = (None,),
+    repeats: int = 5,
+    threads: int = 1,
+) -> Report:
+    """Time these kernels, by default all. Only those on the curve depend on the back end."""
+    require_count("threads", threads)
+    chosen = list(map(choose_backend, backends))
+    cases = [(n, b) for n in names or KERNELS for b in (chosen if n in _ON_THE_CURVE else [""])]
+    rows = []
+    for (name, backend), size in itertools.product(cases, sizes):
+        require_choice("a kernel", name, tuple(KERNELS))
+        require_count("a size", size)
+        work = KERNELS[name](Randomness(_SEED).array("rows", size, 32), Curve(backend, threads))
+        row = {"kernel": name, "backend": backend, "size": size, "first_run": seconds(work)}
+        rows.append(row | in_turns([work], repeats)[0])
+    return Report({"threads": threads, "repeats": repeats}, rows)
