@@ -8,7 +8,7 @@ from psi._protocols import ecdh, vole
 from psi._protocols.plan import Run, Steps
 
 REVEALS = ("items", "size", "counts")
-_BREAK_EVEN = 2**13  # Items on both sides together; see docs/benchmarks.md.
+_BREAK_EVEN = 6000  # Items on both sides together; see docs/benchmarks.md.
 
 
 class Protocol(NamedTuple):
