@@ -6,7 +6,6 @@ from multiprocessing.connection import Connection
 
 import psi
 from bench.measure import interleaved, report, two_sets
-from psi._protocols import PROTOCOLS
 
 SIZES = {"ecdh": 2**18, "vole": 2**20}
 
@@ -40,5 +39,5 @@ def compare(protocol: str) -> None:
 
 
 if __name__ == "__main__":
-    for name in PROTOCOLS:
+    for name in SIZES:
         compare(name)

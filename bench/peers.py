@@ -21,9 +21,9 @@ from typing import NamedTuple
 
 import psi
 from bench.measure import interleaved, report, two_sets
-from psi._protocols import PROTOCOLS
 
 ROOT = Path(__file__).parents[1]
+PROTOCOLS = ("ecdh", "vole")
 ENVIRONMENTS = {"spu": "spu==0.9.5", "openmined": "openmined.psi==2.0.6"}
 OPENMINED_SIZE = 2**14  # It would take five minutes at 2^20, so its time is scaled up.
 

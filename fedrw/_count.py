@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from fedrw._anonymous import DROPOUT
 from fedrw._counts import Counts
 from fedrw._federation import Federation, dials
 from fedrw._network import Network
 from fedrw._party import Party
 from fedrw._settings import line_digest
 from fedrw._state import State
-from psi import Identity, LinkError
+from psi import Identity, InputError, LinkError
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     DEFAULT_SILENCE,
@@ -61,12 +62,14 @@ def count(
     require_seconds("timeout", timeout, 0)
     listed = Federation.load(federation)
     listed.require_reachable()
+    anonymous = listed.settings.mode == "anonymous"
+    if anonymous and (allow_missing or state is not None):
+        raise InputError(f"state and allow_missing are for pairwise mode: {DROPOUT}")
     key = identity if isinstance(identity, Identity) else Identity.load(identity)
     us = listed.member_for(key)
     door = us.address if bind is None else Address.parse(bind)
     peers = {member.name: member for member in listed.members if member is not us}
     meeting = Meeting(us.name, key, {name: p.certificate for name, p in peers.items()}, silence)
-    settings = dataclasses.asdict(listed.settings)
     party = Party(
         texts,
         name=us.name,
@@ -76,11 +79,14 @@ def count(
         threads=threads,
         backend=backend,
         progress=progress,
-        **settings,
+        **listed.settings.fields(),
     )
     logging.getLogger("fedrw").info("Party %s of federation %s", us.name, listed.roll[:32])
     columns = sorted(texts.names) if isinstance(texts, Records) else []
-    terms = settings | {"parties": listed.roll, "columns": line_digest(*columns)}
+    terms = listed.settings.terms(party._plan.parties) | {
+        "parties": listed.roll,
+        "columns": line_digest(*columns),
+    }
     folder = None if state is None else Path(state)
     saved = State(folder, us, listed.settings, party._items.fingerprint)
     network = Network(party, peers, terms, saved, meeting, allow_missing=allow_missing)
@@ -93,7 +99,10 @@ def count(
         for peer in peers.values():
             if peer.address and dials(us, peer):
                 meeting.dial(peer.name, peer.address)
-        network.run(timeout)
+        try:
+            network.run(timeout)
+        except LinkError as error:
+            raise LinkError(f"{error}; {DROPOUT}" if anonymous else str(error)) from None
     if missing := party.result.missing:
         warnings.warn(f"the counts are partial: they leave out {', '.join(missing)}", stacklevel=2)
     return party.result

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrw._keys import hash_rows
-from fedrw._weights import RULES, SCHEMES, Scheme, weigh
+from fedrw._weights import HARD_NEEDS_PAIRWISE, RULES, SCHEMES, Scheme, weigh
 from psi import InputError, Stats
 from psi._shared import (
     Array,
@@ -59,8 +59,8 @@ class Counts:
     missing: tuple[str, ...]  # The parties whose copies the totals leave out.
     reused: tuple[str, ...]  # The peers whose pairs came from a state folder.
     stats: Stats
-    _by_peer: ByPeer
-    _kept: NDArray[np.bool_]  # The one copy of each sample that `hard` keeps.
+    _by_peer: ByPeer | None
+    _kept: NDArray[np.bool_] | None  # The one copy of each sample that `hard` keeps.
     _fingerprint: str
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Counts:
 
     @property
     def by_peer(self) -> Mapping[str, NDArray[np.int64]] | None:
-        """For each peer's name, its copies of each row."""
+        """For each peer's name, its copies of each row. None in anonymous mode."""
         return self._by_peer
 
     def weights(self, scheme: Scheme = "log") -> NDArray[np.float32]:
@@ -80,9 +80,11 @@ class Counts:
         if callable(scheme):
             return weigh(self.total, scheme)
         require_choice("scheme", scheme, SCHEMES)
-        if scheme == "hard":
-            return self._kept.astype(np.float32)
-        return weigh(self.total, RULES[scheme])
+        if scheme in RULES:
+            return weigh(self.total, RULES[scheme])
+        if self._kept is None:
+            raise InputError(HARD_NEEDS_PAIRWISE)
+        return self._kept.astype(np.float32)
 
     def check(self, rows: Iterable[Any]) -> None:
         """Raise InputError unless these are the rows that were counted, in the same order."""
@@ -107,13 +109,14 @@ class Counts:
             "missing": self.missing,
             "reused": self.reused,
             "stats": dataclasses.asdict(self.stats),
-            "peers": list(self._by_peer),
+            "peers": None if self._by_peer is None else list(self._by_peer),
             "fingerprint": self._fingerprint,
         }
-        arrays = {"total": self.total, "local": self.local, "kept": self._kept}
-        arrays["of_row"] = self._by_peer.of_row
-        for i, (matched, copies) in enumerate(self._by_peer.shared.values()):
-            arrays |= {f"matched/{i}": matched, f"copies/{i}": copies}
+        arrays: archive.Arrays = {"total": self.total, "local": self.local}
+        if self._by_peer is not None and self._kept is not None:
+            arrays |= {"kept": self._kept, "of_row": self._by_peer.of_row}
+            for i, (matched, copies) in enumerate(self._by_peer.shared.values()):
+                arrays |= {f"matched/{i}": matched, f"copies/{i}": copies}
         write_file(path, archive.dump("fedrw counts", _VERSION, fields, arrays))
 
     @classmethod
@@ -121,7 +124,7 @@ class Counts:
         with archive.opened_file(path, "fedrw counts", _VERSION) as (fields, arrays):
             shared = {
                 peer: (arrays[f"matched/{i}"], arrays[f"copies/{i}"])
-                for i, peer in enumerate(fields["peers"])
+                for i, peer in enumerate(fields["peers"] or ())
             }
             return cls(
                 name=fields["name"],
@@ -132,8 +135,8 @@ class Counts:
                 missing=tuple(fields["missing"]),
                 reused=tuple(fields["reused"]),
                 stats=Stats(**fields["stats"]),
-                _by_peer=ByPeer(arrays["of_row"], shared),
-                _kept=arrays["kept"],
+                _by_peer=None if fields["peers"] is None else ByPeer(arrays["of_row"], shared),
+                _kept=arrays.get("kept"),
                 _fingerprint=fields["fingerprint"],
             )
 

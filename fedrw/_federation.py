@@ -43,7 +43,7 @@ class Federation:
     members: tuple[Member, ...]
 
     def __post_init__(self) -> None:
-        roster(member.name for member in self.members)
+        self.settings.holders(roster(member.name for member in self.members))
         addresses = [member.address for member in self.members if member.address]
         if len({member.certificate for member in self.members}) < len(self.members):
             raise InputError("two parties have the same certificate; each needs its own")
@@ -77,7 +77,7 @@ class Federation:
             return f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
 
         text = line("version", _VERSION)
-        text += "".join(line(*setting) for setting in dataclasses.asdict(self.settings).items())
+        text += "".join(line(*setting) for setting in self.settings.fields().items())
         for member in self.members:
             text += "\n[[party]]\n" + line("name", member.name)
             text += line("address", str(member.address)) if member.address else ""

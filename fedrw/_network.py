@@ -8,6 +8,7 @@ from typing import Any
 
 from fedrw._federation import Member
 from fedrw._party import Party
+from fedrw._plan import blaming
 from fedrw._state import Offer, State
 from psi import Error, Link, LinkError, ProtocolError
 from psi._shared import (
@@ -22,6 +23,7 @@ from psi._shared import (
 _log = logging.getLogger("fedrw")
 _MAGIC = b"count"
 _LINGER = 3.0  # Seconds for which a failed party stays, to tell peers that are just arriving.
+_GRACE = 5.0  # Seconds past the timeout for the offer of a peer that has connected.
 _REMINDER = 2.0  # Seconds before saying whom we wait for.
 
 
@@ -55,10 +57,8 @@ class Network:
                 self._meeting.changed.clear()
                 congested = any(link._congested for link in self._links.values())
                 if not any([not congested and self._send(), self._receive()]):
-                    for name in (
-                        n for n, link in self._links.items() if link._ended and not congested
-                    ):
-                        raise ProtocolError(f"party {name} ended our pair early")
+                    if not congested:
+                        self._require_no_early_end()
                     self._meeting.changed.wait()
         except BaseException as error:
             self._tell_everyone(error)
@@ -67,6 +67,12 @@ class Network:
             for link in self._opened:
                 link.close()
 
+    def _require_no_early_end(self) -> None:
+        """Called when idle: a peer that has said all it will must not be one that we wait for."""
+        for name, link in self._links.items():
+            if link._ended and (name not in self._theirs or self._party._engine.awaits(name)):
+                raise ProtocolError(f"party {name} ended the count early")
+
     def _gather(self, timeout: float) -> None:
         start, reminded = time.monotonic(), False
         while self._awaited or self._links.keys() - self._theirs.keys():
@@ -74,6 +80,14 @@ class Network:
             waited = time.monotonic() - start
             if any([self._welcome(), self._receive()]):
                 continue
+            self._require_no_early_end()
+            if waited >= timeout + _GRACE and not self._awaited:
+                mute = sorted(self._links.keys() - self._theirs.keys())
+                for name in mute:
+                    self._links.pop(name)._begin_closing(None)
+                self._lose(
+                    mute, LinkError(f"party {', '.join(mute)} connected, but began no count")
+                )
             if self._awaited and waited >= timeout:
                 absent, self._awaited = sorted(self._awaited), set()
                 self._meeting.end()
@@ -94,7 +108,7 @@ class Network:
         return ", ".join(map(describe, absent))
 
     def _welcome(self) -> bool:
-        arrivals = self._meeting.take()
+        arrivals = dict(self._meeting.take())
         self._awaited -= arrivals.keys()
         for name, link in arrivals.items():
             if isinstance(link, Link):
@@ -108,12 +122,10 @@ class Network:
         return bool(arrivals)
 
     def _read_offer(self, name: str, message: bytes) -> None:
-        try:
+        with blaming(name):
             fields = read_greeting(_MAGIC, message)
             require_kinds(fields, {"terms": dict} | dict.fromkeys(Offer._fields, str))
             require_agreement(self._terms, fields.pop("terms"))
-        except ProtocolError as error:
-            raise ProtocolError(f"with party {name}: {error}") from None
         self._theirs[name] = Offer(**fields)
         if self._ours[name].agrees_with(self._theirs[name]):
             self._party._reuse(name, self._state.saved(self._peers[name]))
@@ -156,6 +168,9 @@ class Network:
             self._state.save(self._peers[name], self._theirs[name].token, overlaps[name])
             _log.info("Finished with party %s", name)
             self._end(name)
+        if self._party.done:  # An anonymous count ends with all peers at once.
+            for name in (fresh := self._links.keys() - self._finished | fresh) - self._finished:
+                self._end(name)
         return bool(fresh)
 
     def _end(self, name: str) -> None:

@@ -1,8 +1,6 @@
 """Pairwise mode: PSI with counts against every peer, a bounded number at a time. No I/O."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
+from fedrw._plan import Plan, blaming
 from fedrw._tally import Overlap
 from psi import ProtocolError
 from psi._shared import Curve, Digests, Encoder, Randomness, Session, archive, make_terms
@@ -16,25 +14,13 @@ def turn(i: int, j: int, count: int) -> int:
     return (i + (i if j == circle else j)) % circle
 
 
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """What a party fixes before its first message."""
-
-    name: str
-    parties: Sequence[str]
-    protocol: str
-    binding: str  # A digest of the settings, so that no message fits another count.
-    max_concurrent: int
-    max_peer_items: int
-
-
 class Pairwise:
     """All parties start their pairs in one global order, so none waits on another for ever."""
 
     def __init__(self, plan: Plan, items: Digests, curve: Curve) -> None:
         self._plan, self._items, self._curve = plan, items, curve
         self._place = {name: i for i, name in enumerate(plan.parties)}
-        peers = [name for name in plan.parties if name != plan.name]
+        peers = plan.peers
         ours, count = self._place[plan.name], len(plan.parties)
         peers.sort(key=lambda peer: turn(ours, self._place[peer], count))
         random = Randomness()
@@ -49,15 +35,28 @@ class Pairwise:
         return not self._waiting and not self.running
 
     @property
-    def pairs_left(self) -> float:
-        return len(self._waiting) + sum(1 - s.share_done for s in self.running.values())
+    def share_done(self) -> float:
+        left = len(self._waiting) + sum(1 - pair.share_done for pair in self.running.values())
+        return 1 - left / (len(self._place) - 1)
 
-    def ready(self) -> list[str]:
+    def awaits(self, peer: str) -> bool:
+        return peer in self.running or peer in self._waiting
+
+    def next_message(self) -> tuple[str, bytes] | None:
+        idle: set[str] = set()
+        while peer := next((p for p in self._ready() if p not in idle), None):
+            with blaming(peer):
+                if (message := self._next_for(peer)) is not None:
+                    return peer, message
+            idle.add(peer)
+        return None
+
+    def _ready(self) -> list[str]:
         """The peers whose pairs may have something to send, next in turn first."""
         room = self._plan.max_concurrent - len(self.running)
         return [*list(self._waiting)[:room], *self.running]
 
-    def next_for(self, peer: str) -> bytes | None:
+    def _next_for(self, peer: str) -> bytes | None:
         if peer in self.running:
             self._catch_up(peer)
         else:
@@ -68,14 +67,15 @@ class Pairwise:
         return message
 
     def receive(self, peer: str, message: bytes) -> None:
-        if peer in self.running:
-            self._catch_up(peer)
-            self.running[peer].receive(message)
-            self._collect(peer)
-        elif peer in self._waiting and peer not in self._early:
-            self._early[peer] = message
-        else:
-            raise ProtocolError("the peer sent a message out of turn")
+        with blaming(peer):
+            if peer in self.running:
+                self._catch_up(peer)
+                self.running[peer].receive(message)
+                self._collect(peer)
+            elif peer in self._waiting and peer not in self._early:
+                self._early[peer] = message
+            else:
+                raise ProtocolError("the peer sent a message out of turn")
 
     def _catch_up(self, peer: str) -> None:
         if peer in self._early:

@@ -5,18 +5,20 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from fedrw._anonymous import DROPOUT, Anonymous
 from fedrw._counts import Counts
 from fedrw._keys import hash_rows
-from fedrw._pairwise import Pairwise, Plan
+from fedrw._pairwise import Pairwise
+from fedrw._plan import Plan, blaming
 from fedrw._settings import Greeting, Settings, roster
-from fedrw._tally import Overlap, tally
-from psi import Error, InputError, ProtocolError, Stats
+from fedrw._tally import Overlap, tally, tally_totals
+from psi import Error, InputError, LinkError, ProtocolError, Stats
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     MAX_MESSAGE,
@@ -61,6 +63,7 @@ class Party:
         protocol: str = "auto",
         mode: str = "pairwise",
         match: str = "exact",
+        key_holders: Sequence[str] | None = None,
         context: bytes = b"",
         max_concurrent: int | None = None,
         max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
@@ -75,14 +78,10 @@ class Party:
             raise InputError("context must be bytes")
         if max_concurrent is not None:
             require_count("max_concurrent", max_concurrent)
-        greeting = Greeting(Settings(protocol, mode, match), names, context.hex())
+        greeting = Greeting(Settings(protocol, mode, match, key_holders), names, context.hex())
+        limits = max_concurrent or len(names), peer_limit(max_peer_items)
         plan = Plan(
-            name,
-            names,
-            protocol,
-            greeting.binding,
-            max_concurrent or len(names),
-            peer_limit(max_peer_items),
+            name, names, protocol, greeting.binding, *limits, greeting.settings.holders(names)
         )
         curve = make_curve(backend, threads)
         items = hash_rows(texts, match, curve.threads)
@@ -93,7 +92,7 @@ class Party:
                 stacklevel=2,
             )
         spent = time.perf_counter() - start
-        ledger = _Ledger([peer for peer in names if peer != name], [], [], [], spent, spent)
+        ledger = _Ledger(plan.peers, [], [], [], spent, spent)
         self._assemble(greeting, plan, items, ledger, curve, progress)
 
     def _assemble(
@@ -106,7 +105,7 @@ class Party:
         progress: Progress | None,
     ) -> None:
         self._greeting, self._plan, self._items, self._ledger = greeting, plan, items, ledger
-        self._pairs = Pairwise(plan, items, curve)
+        self._engine = (Anonymous if plan.key_holders else Pairwise)(plan, items, curve)
         self._progress, self._clock = progress, time.perf_counter()
         self._failure: Error | None = None
 
@@ -129,38 +128,40 @@ class Party:
             yield addressed
 
     def _next(self) -> tuple[str, bytes] | None:
-        idle: set[str] = set()
-        while peer := next((p for p in self._pairs.ready() if p not in idle), None):
-            with self._dealing_with(peer):
-                message = self._pairs.next_for(peer)
-            if message is not None:
-                return peer, message
-            idle.add(peer)
-        return None
+        with self._working():
+            return self._engine.next_message()
 
     def receive(self, sender: str, message: bytes) -> None:
         """Take a peer's next message. Each peer's messages must arrive in their order."""
         self._require_peer(sender)
         if not isinstance(message, bytes | bytearray | memoryview):
             raise InputError(f"a message is bytes, not {type(message).__name__}")
-        with self._dealing_with(sender):
-            if len(message) > MAX_MESSAGE:
-                raise ProtocolError("the peer sent a message of more than 1 MiB")
-            if sender in self._ledger.heard:
-                self._pairs.receive(sender, bytes(message))
-            else:
-                self._greeting.check(bytes(message), sender, self.name)
-                self._ledger.heard.append(sender)
-                self._ledger.bytes_received += len(message)
+        with self._working():
+            with blaming(sender):
+                if len(message) > MAX_MESSAGE:
+                    raise ProtocolError("the peer sent a message of more than 1 MiB")
+                if sender not in self._ledger.heard:
+                    self._greeting.check(bytes(message), sender, self.name)
+                    self._ledger.heard.append(sender)
+                    self._ledger.bytes_received += len(message)
+                    return
+            self._engine.receive(sender, bytes(message))
 
     def _require_peer(self, name: str) -> None:
         if name == self.name or name not in self._plan.parties:
             raise InputError("that is not one of this party's peers")
 
     def drop(self, peer: str) -> None:
-        """Go on without a peer. Unless our pair has finished, the result lists it as missing."""
+        """Go on without a peer. Unless our pair has finished, the result lists it as missing.
+
+        An anonymous count cannot go on: this ends it with a LinkError.
+        """
         self._require_peer(peer)
-        if peer not in self._overlaps and peer not in self._ledger.missing:
+        if isinstance(self._engine, Anonymous):
+            if not self.done:
+                self._failure = LinkError(f"party {peer} dropped out; {DROPOUT}")
+                raise self._failure
+        elif peer not in self._overlaps and peer not in self._ledger.missing:
             self._forget(peer)
             self._ledger.missing.append(peer)
 
@@ -172,29 +173,29 @@ class Party:
         self._ledger.reused.append(peer)
 
     def _forget(self, peer: str) -> None:
-        self._pairs.forget(peer)
+        if isinstance(self._engine, Pairwise):
+            self._engine.forget(peer)
         if peer in self._ledger.to_greet:
             self._ledger.to_greet.remove(peer)
 
     @property
     def _overlaps(self) -> dict[str, Overlap]:
-        return self._pairs.finished
+        return self._engine.finished if isinstance(self._engine, Pairwise) else {}
 
     @contextlib.contextmanager
-    def _dealing_with(self, peer: str) -> Iterator[None]:
+    def _working(self) -> Iterator[None]:
         self._raise_failure()
         try:
             yield
         except ProtocolError as error:
-            self._failure = ProtocolError(f"with party {peer}: {error}")
-            raise self._failure from None
+            self._failure = error
+            raise
         except BaseException as error:
             self._failure = InputError(f"the count was stopped by {type(error).__name__}")
             raise
         self._tick()
         if self._progress:
-            pairs = len(self._plan.parties) - 1
-            self._progress(int(100 * (pairs - self._pairs.pairs_left)), 100 * pairs)
+            self._progress(int(1000 * self._engine.share_done), 1000)
 
     def _tick(self) -> None:
         now = time.perf_counter()
@@ -208,7 +209,7 @@ class Party:
     @property
     def done(self) -> bool:
         """Whether nothing is left to send or to receive."""
-        return self._pairs.done and not self._ledger.to_greet
+        return self._engine.done and not self._ledger.to_greet
 
     @property
     def result(self) -> Counts:
@@ -222,15 +223,19 @@ class Party:
         ledger, settings = self._ledger, self._greeting.settings
         traffic, phases = (ledger.bytes_sent, ledger.bytes_received), {"hash": ledger.hash_seconds}
         own = Stats(settings.protocol, *traffic, 1, ledger.seconds, phases)
+        if isinstance(engine := self._engine, Anonymous) and engine.found:
+            return tally_totals(
+                self.name, settings.match, self._items, engine.found["totals"], own, engine.stats
+            )
         peers = {"missing": ledger.missing, "reused": ledger.reused}
         return tally(self.name, settings.match, self._items, self._overlaps, own, **peers)
 
     def save(self) -> bytes:
         """The state of the count. It holds keys and digests, but no rows: keep it secret."""
         self._raise_failure()
-        pairs, arrays = self._pairs.snapshot()
+        pairs, arrays = self._engine.snapshot()
         fields = {
-            "settings": dataclasses.asdict(self._greeting.settings),
+            "settings": self._greeting.settings.fields(),
             "context": self._greeting.context,
             "plan": dataclasses.asdict(self._plan),
             "ledger": dataclasses.asdict(self._ledger),
@@ -256,7 +261,7 @@ class Party:
             greeting = Greeting(settings, tuple(plan.parties), fields["context"])
             items = Digests(arrays["distinct"], arrays["of_row"])
             self._assemble(greeting, plan, items, _Ledger(**fields["ledger"]), curve, progress)
-            self._pairs.restore(fields["pairs"], arrays)
+            self._engine.restore(fields["pairs"], arrays)
         return self
 
     def __repr__(self) -> str:

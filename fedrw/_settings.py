@@ -1,8 +1,7 @@
 """What all parties must agree on, and the first message, which checks that they do."""
 
-import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from psi._shared import (
     write_greeting,
 )
 
-MODES = ("pairwise",)
+MODES = ("pairwise", "anonymous")
 MAX_PARTIES = 1000
 _MAGIC = b"fedrw"
 
@@ -26,11 +25,37 @@ class Settings:
     protocol: str = "auto"
     mode: str = "pairwise"
     match: str = "exact"
+    key_holders: Sequence[str] | None = None  # In anonymous mode; None is everyone.
 
     def __post_init__(self) -> None:
         require_protocol(self.protocol, "counts")
         require_choice("mode", self.mode, MODES)
         require_choice("match", self.match, tuple(MATCHES))
+        if self.mode == "anonymous" and self.protocol != "auto":
+            raise InputError("anonymous mode has a protocol of its own; leave protocol at 'auto'")
+        if self.key_holders is not None and self.mode != "anonymous":
+            raise InputError("key_holders is for mode='anonymous'")
+
+    def holders(self, parties: Sequence[str]) -> list[str]:
+        """The key holders among these parties, in order."""
+        if self.mode != "anonymous":
+            return []
+        named = parties if self.key_holders is None else self.key_holders
+        listed = list(named) if isinstance(named, Collection) and not isinstance(named, str) else []
+        chosen = sorted(name for name in parties if name in listed)
+        if not 2 <= len(chosen) == len(listed):
+            raise InputError(f"key_holders must list two or more of: {', '.join(parties)}")
+        return chosen
+
+    def fields(self) -> dict[str, Any]:
+        """Those that are set, as JSON and TOML can hold them."""
+        named = {} if self.key_holders is None else {"key_holders": sorted(self.key_holders)}
+        return {"protocol": self.protocol, "mode": self.mode, "match": self.match} | named
+
+    def terms(self, parties: Sequence[str]) -> dict[str, Any]:
+        """As a greeting states them."""
+        holders = self.holders(parties)
+        return self.fields() | ({"key_holders": line_digest(*holders)} if holders else {})
 
 
 def roster(parties: Iterable[str]) -> tuple[str, ...]:
@@ -60,7 +85,7 @@ class Greeting:
     @property
     def _shared(self) -> dict[str, Any]:
         digests = {"parties": line_digest(*self.parties), "context": line_digest(self.context)}
-        return dataclasses.asdict(self.settings) | digests
+        return self.settings.terms(self.parties) | digests
 
     @property
     def binding(self) -> str:

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 from fedrw._counts import Counts
@@ -21,6 +22,7 @@ def simulate(
     protocol: str = ...,
     mode: str = ...,
     match: str = ...,
+    key_holders: Sequence[str | int] | None = ...,
     max_concurrent: int | None = ...,
     threads: int | None = ...,
     backend: str | None = ...,
@@ -33,6 +35,7 @@ def simulate(
     protocol: str = ...,
     mode: str = ...,
     match: str = ...,
+    key_holders: Sequence[str | int] | None = ...,
     max_concurrent: int | None = ...,
     threads: int | None = ...,
     backend: str | None = ...,
@@ -44,6 +47,7 @@ def simulate(
     protocol: str = "auto",
     mode: str = "pairwise",
     match: str = "exact",
+    key_holders: Sequence[str | int] | None = None,
     max_concurrent: int | None = 1,
     threads: int | None = None,
     backend: str | None = None,
@@ -52,7 +56,7 @@ def simulate(
     """Each party's counts, from the real protocol run on this machine.
 
     A list of parties' rows gives a list, in which the parties are named party-0, party-1 and
-    so on. A mapping from names to rows gives a dict.
+    so on. A mapping from names to rows gives a dict. `key_holders` may be names or places.
     """
     if isinstance(datasets, Mapping):
         named = dict(datasets)
@@ -60,6 +64,10 @@ def simulate(
         named = {f"party-{i}": rows for i, rows in enumerate(datasets)}
     else:
         raise InputError("expected a list with one collection of rows for each party")
+    if isinstance(key_holders, list | tuple | range):
+        key_holders = [
+            dict(enumerate(named)).get(h, h) if isinstance(h, int) else h for h in key_holders
+        ]
     results = run_all(
         named,
         _naming,
@@ -67,6 +75,7 @@ def simulate(
         protocol=protocol,
         mode=mode,
         match=match,
+        key_holders=key_holders,
         max_concurrent=max_concurrent,
         threads=threads,
         backend=backend,
@@ -91,6 +100,8 @@ def run_all(
     """`reading(name)` surrounds the reading of that party's rows, to say where a fault lies."""
     names, steps = roster(named), dict.fromkeys(named, 0)
     for rows in named.values():
+        if isinstance(rows, str | os.PathLike):
+            raise InputError("expected each party's rows, not one string; the command reads files")
         require_rows(rows)
 
     def join(name: str) -> Party:

@@ -1,6 +1,5 @@
 """Finished pairs on disk, and deciding with a peer whether one still holds."""
 
-import dataclasses
 import hashlib
 import secrets
 from pathlib import Path
@@ -62,7 +61,7 @@ class State:
         return {
             "peer": peer.name,
             "token": self._token,
-            "settings": dataclasses.asdict(self._settings),
+            "settings": self._settings.fields(),
             "certificates": [self._us.certificate.fingerprint, peer.certificate.fingerprint],
         }
 

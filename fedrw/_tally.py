@@ -1,4 +1,4 @@
-"""Adding up the results of a party's pairs."""
+"""From what a party's runs found to its counts."""
 
 import dataclasses
 from collections import Counter
@@ -83,5 +83,24 @@ def tally(
         stats=add_stats(own, [overlap.stats for overlap in overlaps.values()]),
         _by_peer=ByPeer(items.of_row, shared),
         _kept=kept,
+        _fingerprint=items.fingerprint,
+    )
+
+
+def tally_totals(
+    name: str, match: str, items: Digests, totals: Array, own: Stats, run: Stats
+) -> Counts:
+    """For anonymous mode, which gives each distinct item's total and nothing else."""
+    return Counts(
+        name=name,
+        total=np.append(totals, 0)[items.of_row],
+        local=np.append(items.copies.astype(np.int64), 0)[items.of_row],
+        distinct=len(items),
+        match=match,
+        missing=(),
+        reused=(),
+        stats=add_stats(own, [run]),
+        _by_peer=None,
+        _kept=None,
         _fingerprint=items.fingerprint,
     )

@@ -14,6 +14,7 @@ RULES: dict[str, Callable[[Array], Any]] = {
     "inverse": lambda totals: 1 / totals,
 }
 SCHEMES = (*RULES, "hard")
+HARD_NEEDS_PAIRWISE = "the hard scheme must know who holds each copy; use inverse, or pairwise mode"
 
 
 def weigh(totals: Array, rule: Callable[[Array], Any]) -> Array:

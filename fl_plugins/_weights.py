@@ -13,7 +13,7 @@ from fedrw import InputError
 WEIGHT, COUNT = "sample_weight", "duplicate_count"
 MISSING = (
     f"the training rows have no {WEIGHT!r} column; add it with `fedrw simulate`, `fedrw count` or "
-    "add_weights, and keep it out of remove_columns"
+    "add_weights, and let it through remove_columns, set_format and any transform"
 )
 ONE_SAMPLE = (
     'with normalize="step" the weight of a step of one sample cancels; use normalize="dataset", '

@@ -1,7 +1,8 @@
 """Private set intersection: two sides learn what they have in common, and nothing else."""
 
-from psi import bench
+from psi import bench, oprf
 from psi._errors import Error, InputError, LinkError, ProtocolError
+from psi._index import Index
 from psi._intersect import intersect
 from psi._items import Items
 from psi._parties import Receiver, Sender
@@ -10,11 +11,13 @@ from psi._result import Result, Stats
 from psi._transport.direct import connect, listen, run
 from psi._transport.identity import Certificate, Identity
 from psi._transport.link import Link
+from psi._transport.server import serve
 
 __all__ = [
     "Certificate",
     "Error",
     "Identity",
+    "Index",
     "InputError",
     "Items",
     "Link",
@@ -29,5 +32,7 @@ __all__ = [
     "connect",
     "intersect",
     "listen",
+    "oprf",
     "run",
+    "serve",
 ]

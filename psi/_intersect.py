@@ -2,15 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from queue import Queue
 from typing import Any, Protocol
 
-from psi._items import MAX_ROWS, Items, choose_threads
+from psi._index import Index
+from psi._items import MAX_ROWS, Items
+from psi._kernels.jit import choose_threads
 from psi._parties import Receiver, Sender
 from psi._result import Result
 from psi._session import Progress
@@ -29,7 +32,7 @@ class _Stopped(Exception):
 
 def intersect(
     mine: Iterable[Any] | Items,
-    theirs: Iterable[Any] | Items,
+    theirs: Iterable[Any] | Items | Index,
     *,
     protocol: str = "auto",
     reveal: str = "items",
@@ -55,6 +58,12 @@ def play_both(
     """`inboxes` carry the messages to the receiver and to the sender, in place of plain queues."""
     start = time.perf_counter()
     options = options | {"both": options["reveal"] == "counts", "max_peer_items": MAX_ROWS}
+    sides = (
+        functools.partial(Receiver, mine, **options),
+        functools.partial(Sender, theirs, **options),
+    )
+    if isinstance(theirs, Index):  # As for a receiver that has its copy.
+        sides = functools.partial(sides[0], index=theirs), sides[1]
     # An iterator may belong to the caller's thread, as a database cursor does.
     large = all(
         isinstance(x, Sized) and len(x) >= _WORTH_A_THREAD
@@ -62,9 +71,9 @@ def play_both(
         if getattr(x, "ndim", 1)
     )
     if inboxes or (large and choose_threads(options["threads"]) > 1):
-        receiver, sender = _at_once(mine, theirs, options, progress, inboxes or [Queue(), Queue()])
+        receiver, sender = _at_once(*sides, progress, inboxes or [Queue(), Queue()])
     else:
-        receiver, sender = _in_turns(mine, theirs, options, progress)
+        receiver, sender = _in_turns(sides[0](), sides[1](), progress)
     result = receiver.result
     phases = Counter(receiver.stats.phases) + Counter(sender.stats.phases)
     seconds = time.perf_counter() - start
@@ -78,9 +87,8 @@ def _report(progress: Progress | None, *sides: Receiver | Sender) -> None:
 
 
 def _in_turns(
-    mine: Any, theirs: Any, options: dict[str, Any], progress: Progress | None
+    receiver: Receiver, sender: Sender, progress: Progress | None
 ) -> tuple[Receiver, Sender]:
-    receiver, sender = Receiver(mine, **options), Sender(theirs, **options)
     # One message each way in turn, so that neither side's pile up.
     while not (receiver.done and sender.done):
         for source, target in (receiver, sender), (sender, receiver):
@@ -91,9 +99,8 @@ def _in_turns(
 
 
 def _at_once(
-    mine: Any,
-    theirs: Any,
-    options: dict[str, Any],
+    make_receiver: Callable[[], Receiver],
+    make_sender: Callable[[], Sender],
     progress: Progress | None,
     inboxes: Sequence[Inbox],
 ) -> tuple[Receiver, Sender]:
@@ -101,9 +108,9 @@ def _at_once(
     sides: dict[int, Any] = {}
     failed: list[bool] = []
 
-    def play(side: int, role: type[Receiver | Sender], items: Any) -> None:
+    def play(side: int, make: Callable[[], Receiver | Sender]) -> None:
         try:
-            sides[side] = party = role(items, **options)
+            sides[side] = party = make()
             while not party.done:
                 if (message := next(party.outgoing(), None)) is not None:
                     inboxes[1 - side].put(message)
@@ -119,9 +126,9 @@ def _at_once(
             raise
 
     with ThreadPoolExecutor(1) as pool:
-        sending = pool.submit(play, 1, Sender, theirs)
+        sending = pool.submit(play, 1, make_sender)
         with contextlib.suppress(_Stopped):
-            play(0, Receiver, mine)
+            play(0, make_receiver)
         sending.result()
     _report(progress, *sides.values())
     return sides[0], sides[1]

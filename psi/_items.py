@@ -10,19 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from psi._columns import Column, Encoder, Packed, as_column, numbered_batches
-from psi._errors import InputError, require_choice, require_count
+from psi._errors import InputError, require_choice
 from psi._kernels import sets
-from psi._kernels.jit import Array, cores
+from psi._kernels.jit import Array, choose_threads
 from psi._kernels.sha256 import sha256
 
 MAX_ROWS = 2**31 - 1  # Row numbers are int32, and counts travel as uint32.
-
-
-def choose_threads(threads: int | None) -> int:
-    if threads is None:
-        return cores()
-    require_count("threads", threads)
-    return threads
 
 
 @dataclass(frozen=True, eq=False, repr=False)

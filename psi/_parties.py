@@ -6,12 +6,16 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from psi import _archive
 from psi._columns import Column, Encoder
 from psi._errors import InputError, require_choice, require_count
-from psi._items import MAX_ROWS, Digests, Items, choose_threads
-from psi._primitives.curve import Curve, choose_backend
+from psi._index import Index
+from psi._items import MAX_ROWS, Digests, Items
+from psi._primitives.curve import make_curve
 from psi._primitives.randomness import Randomness
+from psi._primitives.tag_table import TagTable
 from psi._protocols import require_protocol
 from psi._result import Result, Stats
 from psi._session import Progress, Session
@@ -19,10 +23,6 @@ from psi._wire import Terms
 
 DEFAULT_MAX_PEER_ITEMS = 2**26
 _STATE_VERSION = 1
-
-
-def make_curve(backend: str | None, threads: int | None) -> Curve:
-    return Curve(choose_backend(backend), choose_threads(threads))
 
 
 def make_terms(protocol: str, reveal: str, both: bool, context: bytes, encoder: Encoder) -> Terms:
@@ -49,34 +49,59 @@ class _Party:
 
     def __init__(
         self,
-        items: Iterable[Any] | Items,
+        items: Iterable[Any] | Items | Index,
         *,
         protocol: str = "auto",
         reveal: str = "items",
         both: bool = False,
         context: bytes = b"",
+        index: Index | None = None,
         max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
         threads: int | None = None,
         backend: str | None = None,
         progress: Progress | None = None,
     ) -> None:
         # The options come first, so that a bad one does not use up a generator.
+        start, random = time.perf_counter(), Randomness()
+        if isinstance(items, Index) or index is not None:
+            index = self._usable_index(items, index, protocol, both)
+            protocol, context = "oprf", context or index._table.context
+        if isinstance(items, Index):
+            items = Items([], **items._table.terms)
         encoder = items._encoder if isinstance(items, Items) else Encoder()
         terms = make_terms(protocol, reveal, both, context, encoder)
         curve, limit = make_curve(backend, threads), peer_limit(max_peer_items)
-        start = time.perf_counter()
         hashed = items if isinstance(items, Items) else Items(items, threads=threads)
+        secrets = {}
+        if protocol == "oprf" and self._role == "sender":
+            if index is None:
+                index, order = Index._build(hashed, max(limit, 1), context, random, curve)
+                secrets = {"order": order} if both else {}
+            secrets["key"] = np.frombuffer(index._key or b"", np.uint8)
+            limit = min(limit, index.max_query)
         self._column: Column | None = hashed._column
         self._session = Session.start(
             self._role,
             terms,
             hashed._digests,
             max_peer_items=limit,
-            random=Randomness(),
+            random=random,
             curve=curve,
             progress=progress,
+            index=None if index is None else index._table,
+            secrets=secrets,
         )
         self._session.charge("hash", time.perf_counter() - start)
+
+    def _usable_index(self, items: object, copy: object, protocol: str, both: bool) -> Index:
+        index, other = (items, copy) if self._role == "sender" else (copy, items)
+        if not isinstance(index, Index) or isinstance(other, Index):
+            raise InputError("write Sender(index), or Receiver(items, index=its copy)")
+        if protocol not in ("auto", "oprf") or both:
+            raise InputError("an index works only with protocol='oprf', and not with both=True")
+        if self._role == "sender" and not index._key:
+            raise InputError("this index has no key, so it is a receiver's copy; see its .key file")
+        return index
 
     def outgoing(self) -> Iterator[bytes]:
         """The messages that are ready, each at most 1 MiB. The work happens as this is drained."""
@@ -151,6 +176,12 @@ class Receiver(_Party):
     @property
     def result(self) -> Result:
         return self._result
+
+    @functools.cached_property
+    def index(self) -> Index | None:
+        """After an `oprf` run, the sender's index: pass it as `index=` and it is not sent again."""
+        found = self._found()
+        return Index(TagTable(found["index"])) if "index" in found else None
 
 
 class Sender(_Party):

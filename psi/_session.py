@@ -15,8 +15,9 @@ from psi._errors import Error, InputError, ProtocolError
 from psi._items import Digests
 from psi._primitives.curve import Curve
 from psi._primitives.randomness import Randomness
+from psi._primitives.tag_table import TagTable
 from psi._protocols import PROTOCOLS, resolve
-from psi._protocols.plan import Run, Step
+from psi._protocols.plan import Memory, Run, Step
 from psi._result import Stats
 from psi._wire import Framer, Hello, Terms
 
@@ -46,8 +47,10 @@ class Session:
         random: Randomness,
         curve: Curve,
         progress: Progress | None,
+        memory: Arrays,
     ) -> None:
-        self.hello, self.items = hello, items
+        self.hello, self.items, self._memory = hello, items, Memory(memory)
+        self.peer: Hello | None = None
         self.found: Arrays | None = None  # Set once the last step has run.
         self.run_id = b""
         self._random, self._curve, self._progress = random, curve, progress
@@ -73,9 +76,17 @@ class Session:
         random: Randomness,
         curve: Curve,
         progress: Progress | None = None,
+        index: TagTable | None = None,
+        secrets: Arrays | None = None,
     ) -> Self:
-        hello = Hello(role, len(items), max_peer_items, random.take("nonce", 16).hex(), terms)
-        return cls(hello, items, random, curve, progress)
+        """`index` and the sender's `secrets` that go with it are for the `oprf` protocol."""
+        size = index.count if index and role == "sender" else len(items)
+        hello = Hello(role, size, max_peer_items, random.take("nonce", 16).hex(), terms)
+        if index is None:
+            return cls(hello, items, random, curve, progress, {})
+        offered = len(index.data) if role == "sender" else 0
+        hello = dataclasses.replace(hello, index=index.id, index_bytes=offered)
+        return cls(hello, items, random, curve, progress, {"index": index.data} | (secrets or {}))
 
     @property
     def done(self) -> bool:
@@ -153,7 +164,7 @@ class Session:
     def _meet(self, greeting: bytes) -> Hello:
         ours, peer = self.hello, Hello.read(greeting)
         ours.check(peer)
-        self._peer_hello = greeting
+        self.peer, self._peer_hello = peer, greeting
         greetings = {ours.role: ours.write(), peer.role: greeting}
         self.run_id = _wire.run_id(greetings["receiver"], greetings["sender"])
         self._ours, self._theirs = Framer(self.run_id, ours.role), Framer(self.run_id, peer.role)
@@ -167,16 +178,16 @@ class Session:
         ours = self.hello
         # Bound to the run, so a state that is loaded against another peer reuses no key.
         random = self._random.derive(self.run_id.hex())
-        self._run = Run(self.run_id, ours.terms, self.items, peer.size, random, self._curve)
+        self._run = Run(self.run_id, ours, peer, self.items, random, self._curve, self._memory)
         if ours.size and peer.size:
             self._steps = list(getattr(PROTOCOLS[self._protocol], ours.role)(self._run))
             self._expected = [step.expects for step in self._steps if step.expects is not None]
             return
-        self._run.memory["size"] = np.zeros(1, "<u4")
+        self._memory = Memory({"size": np.zeros(1, "<u4")})
         if ours.terms.reveal != "size":
-            self._run.memory["matched"] = np.empty(0, np.int32)
+            self._memory["matched"] = np.empty(0, np.int32)
         if ours.terms.reveal == "counts":
-            self._run.memory["copies"] = np.empty(0, "<u4")
+            self._memory["copies"] = np.empty(0, "<u4")
 
     def _advance(self) -> None:
         """Run steps until one gives a message, one needs a message, or none is left."""
@@ -190,7 +201,7 @@ class Session:
             self._perform(step)
             if self._progress:
                 self._progress(tally.steps, len(self._steps))
-        self._finish(self._run.memory.arrays())
+        self._finish()
 
     def _perform(self, step: Step) -> None:
         tally, start = self._tally, time.perf_counter()
@@ -210,10 +221,11 @@ class Session:
         tally.steps += 1
         tally.phases[step.phase] = tally.phases.get(step.phase, 0.0) + time.perf_counter() - start
 
-    def _finish(self, found: Arrays) -> None:
+    def _finish(self) -> None:
         self._tick()
         # Keys are of no further use, so a state saved from here on holds none.
-        self.found, self._run, self._steps, self._random = found, None, [], Randomness(b"")
+        self.found, self._run, self._steps = self._memory.arrays(), None, []
+        self._random = Randomness(b"")
 
     def _tick(self) -> None:
         if self.found is None:
@@ -232,7 +244,7 @@ class Session:
             "tally": dataclasses.asdict(self._tally),
             "finished": self.found is not None,
         }
-        arrays = nest("memory", self._run.memory.arrays() if self._run else self.found or {})
+        arrays = nest("memory", self._memory.arrays())
         for name, box in ("inbox", self._inbox), ("outbox", self._outbox):
             arrays |= nest(name, {str(i): np.frombuffer(m, np.uint8) for i, m in enumerate(box)})
         return fields, arrays
@@ -247,7 +259,8 @@ class Session:
         progress: Progress | None = None,
     ) -> Self:
         hello = Hello.read(bytes.fromhex(fields["hello"]))
-        self = cls(hello, items, Randomness(bytes.fromhex(fields["seed"])), curve, progress)
+        random = Randomness(bytes.fromhex(fields["seed"]))
+        self = cls(hello, items, random, curve, progress, unnest("memory", arrays))
         peer = self._meet(bytes.fromhex(fields["peer_hello"])) if fields["peer_hello"] else None
         if peer and not fields["finished"]:
             self._plan(peer)
@@ -256,8 +269,5 @@ class Session:
             deque(m.tobytes() for m in unnest(box, arrays).values()) for box in ("inbox", "outbox")
         )
         if fields["finished"]:
-            self._finish(unnest("memory", arrays))
-        elif self._run:
-            for name, array in unnest("memory", arrays).items():
-                self._run.memory[name] = array
+            self._finish()
         return self

@@ -13,13 +13,17 @@ from psi._files import (
     require_not_input,
     write_file,
 )
-from psi._items import MAX_ROWS, Digests, choose_threads, per_row
-from psi._kernels.jit import Array
+from psi._items import MAX_ROWS, Digests, per_row
+from psi._kernels import bloom
+from psi._kernels.jit import Array, choose_threads
+from psi._kernels.sets import find as find_rows
 from psi._kernels.sha256 import sha256_rows
-from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_curve, make_terms, peer_limit
-from psi._primitives.curve import Curve
+from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_terms, peer_limit
+from psi._primitives.curve import Curve, make_curve
+from psi._primitives.groups import Ristretto
 from psi._primitives.randomness import Randomness
 from psi._protocols import PROTOCOLS, require_protocol
+from psi._protocols.plan import Memory, chunks
 from psi._session import Progress, Session
 from psi._tables import format_of, open_table, unzipped
 from psi._tables.extend import write_json_lines, write_parquet
@@ -28,7 +32,15 @@ from psi._transport.address import Address
 from psi._transport.direct import DEFAULT_TIMEOUT
 from psi._transport.link import Kind
 from psi._transport.meeting import DEFAULT_SILENCE, Meeting, require_seconds
-from psi._wire import MAX_MESSAGE, read_greeting, require_agreement, require_kinds, write_greeting
+from psi._wire import (
+    MAX_MESSAGE,
+    OVERHEAD,
+    Framer,
+    read_greeting,
+    require_agreement,
+    require_kinds,
+    write_greeting,
+)
 
 __all__ = [
     "DEFAULT_MAX_PEER_ITEMS",
@@ -36,6 +48,7 @@ __all__ = [
     "DEFAULT_TIMEOUT",
     "MAX_MESSAGE",
     "MAX_ROWS",
+    "OVERHEAD",
     "PROTOCOLS",
     "Address",
     "Array",
@@ -43,19 +56,25 @@ __all__ = [
     "Digests",
     "Drafts",
     "Encoder",
+    "Framer",
     "Kind",
     "Meeting",
+    "Memory",
     "Packed",
     "Progress",
     "Randomness",
+    "Ristretto",
     "RowError",
     "Session",
     "StrPath",
     "Table",
     "archive",
     "blamed_on",
+    "bloom",
     "choose_threads",
+    "chunks",
     "compressing",
+    "find_rows",
     "fold",
     "format_of",
     "is_missing",

@@ -83,6 +83,8 @@ class Hello:
     max_peer_items: int
     nonce: str
     terms: Terms
+    index: str = ""  # The id of the index that this side has, if any.
+    index_bytes: int = 0
 
     def write(self) -> bytes:
         return write_greeting(b"psi", dataclasses.asdict(self))
@@ -94,7 +96,8 @@ class Hello:
         require_kinds(fields, kinds)
         terms = fields.pop("terms")
         require_kinds(terms, {field.name: field.type for field in dataclasses.fields(Terms)})
-        if fields["size"] < 0:
+        # A tag has at most 16 bytes, and an index's tables add less than that.
+        if fields["size"] < 0 or not 0 <= fields["index_bytes"] <= 32 * fields["size"] + 2**16:
             raise ProtocolError("the peer's first message is damaged")
         return cls(**fields, terms=Terms(**terms))
 
@@ -105,6 +108,11 @@ class Hello:
                 f"one side must be the receiver, one the sender; this is a {self.role}"
             )
         require_agreement(dataclasses.asdict(self.terms), dataclasses.asdict(peer.terms))
+        if self.index and peer.index and self.index != peer.index:
+            raise ProtocolError(
+                "the receiver's copy of the index is stale, or another sender's; "
+                "fetch it again (pass no index, or --refresh)"
+            )
         for holder, judge in (peer, self), (self, peer):
             if holder.size > judge.max_peer_items:
                 raise ProtocolError(

@@ -1,8 +1,10 @@
 """Files from earlier releases, which must always open. The keys in them are for this test only."""
 
+import contextlib
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -42,8 +44,26 @@ def test_psi_parties_saved_in_mid_run():
         )
 
 
-def test_fedrw_parties_saved_in_mid_run():
-    parties = {name: fedrw.Party.load(Path(f"{name}.party").read_bytes()) for name in ROWS}
+def test_an_index_with_its_key_and_usage():
+    index, address, stop = psi.Index.load("b.index"), Future(), threading.Event()
+    a, b = (psi.Identity.load(f"{name}.key") for name in "ab")
+    options = {"limit": 7, "usage": "b.index.usage", "ready": address.set_result, "stop": stop}
+
+    def ask():
+        with psi.connect(address.result(10), identity=a, peer=b.certificate) as link:
+            return psi.run(psi.Receiver(ROWS["a"], index=index), link).items
+
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        stack.callback(stop.set)
+        pool.submit(psi.serve, index, 0, identity=b, peers=[a.certificate], **options)
+        assert ask() == ["x", "z"]
+        with pytest.raises(psi.ProtocolError, match="leaves 1"):
+            ask()
+
+
+@pytest.mark.parametrize("mode", ["pairwise", "anonymous"])
+def test_fedrw_parties_saved_in_mid_run(mode):
+    parties = {name: fedrw.Party.load(Path(f"{name}.{mode}").read_bytes()) for name in ROWS}
     assert relay(parties)
     assert {name: party.result.total.tolist() for name, party in parties.items()} == TOTALS
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedrw._command import samples, summary
 from fedrw._count import DEFAULT_CONCURRENT, count
+from fedrw._federation import Federation
 from psi import InputError
 from psi._shared import (
     DEFAULT_TIMEOUT,
@@ -45,7 +46,9 @@ def register(commands: Any) -> None:
     )
     options.add_link_flags(group, DEFAULT_TIMEOUT)
     group = parser.add_argument_group("output")
-    group.add_argument("--out", required=True, type=Path, metavar="FILE", help=".jsonl or .parquet")
+    group.add_argument(
+        "--out", required=True, type=options.file_path, metavar="FILE", help=".jsonl or .parquet"
+    )
     samples.add_output_flags(group)
     options.add_table_flags(parser)
     options.add_machine_flags(parser)
@@ -55,6 +58,7 @@ def register(commands: Any) -> None:
 def _run(flags: argparse.Namespace) -> None:
     table = open_table(flags.file, options.dialect_of(flags))
     require_not_input(flags.out, [flags.file, flags.identity, flags.federation])
+    samples.require_scheme(flags.scheme, Federation.load(flags.federation).settings)
     named = format_of(flags.out)
     if named not in (None, "parquet", *([] if flags.parquet else ["jsonl", "json"])):
         raise InputError(

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedrw._command.simulate import add_settings_flags
+from fedrw._command.simulate import add_settings_flags, settings_of
 from fedrw._federation import Federation, Member
-from fedrw._settings import Settings
 from psi import Certificate, InputError
 from psi._shared import Address, terminal, write_file
 
@@ -42,8 +41,7 @@ def _member(argument: str) -> Member:
 def _run(flags: argparse.Namespace) -> None:
     if flags.out.suffix != ".toml":  # Which also keeps it from replacing a key.
         raise InputError(f"{flags.out}: the federation file's name must end in .toml")
-    settings = Settings(flags.protocol, flags.mode, flags.match)
-    federation = Federation(settings, tuple(map(_member, flags.parties)))
+    federation = Federation(settings_of(flags), tuple(map(_member, flags.parties)))
     federation.require_reachable()
     write_file(flags.out, federation.toml().encode(), 0o644)
     for member in federation.members:

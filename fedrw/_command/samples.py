@@ -7,7 +7,9 @@ from typing import Any, BinaryIO
 
 from fedrw._count import Records
 from fedrw._counts import Counts
-from fedrw._weights import SCHEMES
+from fedrw._settings import Settings
+from fedrw._weights import HARD_NEEDS_PAIRWISE, SCHEMES
+from psi import InputError
 from psi._shared import Array, Table, blamed_on, compressing, fold, write_json_lines, write_parquet
 
 COUNT, WEIGHT = "duplicate_count", "sample_weight"
@@ -19,15 +21,21 @@ def add_output_flags(group: Any) -> None:
     group.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
+def require_scheme(scheme: str, settings: Settings) -> None:
+    """Before the count, which would otherwise be wasted."""
+    if scheme == "hard" and settings.mode != "pairwise":
+        raise InputError(HARD_NEEDS_PAIRWISE)
+
+
 def wants_parquet(table: Table, options: argparse.Namespace) -> bool:
     return bool(options.parquet) or table.format == "parquet"
 
 
-def read(table: Table, wanted: Sequence[str]) -> Iterable[Any]:
+def read(table: Table, wanted: Sequence[str], labels: Sequence[str] = ()) -> Iterable[Any]:
     """One column's values, or a record of several, whatever order they were named in."""
     columns = table.select(wanted)
     cells = table.cells(columns, reserved=(COUNT, WEIGHT))
-    return cells if len(columns) == 1 else Records(cells, list(map(fold, columns)))
+    return cells if len(columns) == 1 else Records(cells, list(map(fold, labels or columns)))
 
 
 def write(

@@ -9,7 +9,7 @@ from typing import Any
 from fedrw._command import samples, summary
 from fedrw._command.naming import name_files
 from fedrw._keys import MATCHES
-from fedrw._settings import MODES
+from fedrw._settings import MODES, Settings
 from fedrw._simulate import run_all
 from psi import InputError
 from psi._shared import PROTOCOLS, Drafts, open_table, options, require_not_input, terminal
@@ -20,8 +20,18 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--match", choices=MATCHES, default="exact", help="default: exact")
     group.add_argument("--mode", choices=MODES, default="pairwise", help="default: pairwise")
     group.add_argument(
+        "--key-holders",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        metavar="A,B,...",
+        help="two or more parties, for anonymous mode (default: all)",
+    )
+    group.add_argument(
         "--protocol", choices=("auto", *PROTOCOLS), default="auto", help="default: auto"
     )
+
+
+def settings_of(flags: argparse.Namespace) -> Settings:
+    return Settings(flags.protocol, flags.mode, flags.match, flags.key_holders)
 
 
 def register(commands: Any) -> None:
@@ -57,23 +67,26 @@ def _run(flags: argparse.Namespace) -> None:
     if len(flags.files) < 2:
         raise InputError(f"{flags.files[0]}: one party only; give a file for each of two or more")
     paths = name_files(flags.files)
-    for party in {choice.rpartition("=")[0] for choice in flags.encoding} - {"", *paths}:
-        raise InputError(f"--encoding names {party}, but the parties are {', '.join(paths)}")
+    settings = settings_of(flags)
+    samples.require_scheme(flags.scheme, settings)
+    options.check_parties(flags, list(paths))
     tables = {name: open_table(p, options.dialect_of(flags, name)) for name, p in paths.items()}
     parquet = {name: samples.wants_parquet(table, flags) for name, table in tables.items()}
     outputs = {n: flags.out / f"{n}.{'parquet' if parquet[n] else 'jsonl'}" for n in tables}
     for output in outputs.values():
         require_not_input(output, paths.values())
-    rows = {name: samples.read(table, options.columns_of(flags)) for name, table in tables.items()}
+    columns = {name: options.columns_of(flags, name, list(paths)) for name in paths}
+    if len({max(len(names), 1) for names in columns.values()}) > 1:
+        raise InputError("every party needs the same number of --column, or nothing could match")
+    labels = next(iter(columns.values()))  # Parties' columns correspond by their order.
+    rows = {name: samples.read(table, columns[name], labels) for name, table in tables.items()}
     with _folder(flags.out), Drafts() as drafts, terminal.progress_bar("Counting") as progress:
         files = {name: drafts.open(outputs[name], table.mode) for name, table in tables.items()}
         results = run_all(
             rows,
             lambda name: tables[name].locating(),
             progress,
-            protocol=flags.protocol,
-            mode=flags.mode,
-            match=flags.match,
+            **settings.fields(),
             max_concurrent=1,
             threads=flags.threads,
             backend=flags.backend,

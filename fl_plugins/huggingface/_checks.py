@@ -27,9 +27,9 @@ def require_stock_loss(trainer: Any, mixin: type) -> None:
     for cls in below:
         stock = cls is Trainer or cls.__module__ == "trl.trainer.sft_trainer"
         if "compute_loss" in vars(cls) and not stock:
-            raise InputError(f"{cls.__name__}.compute_loss would bypass the weights; {_OWN_LOSS}")
+            raise InputError(f"{cls.__name__}.compute_loss could bypass the weights; {_OWN_LOSS}")
     if "compute_loss" in vars(trainer):
-        raise InputError(f"this trainer's own compute_loss would bypass the weights; {_OWN_LOSS}")
+        raise InputError(f"this trainer's own compute_loss could bypass the weights; {_OWN_LOSS}")
 
 
 def require_supported(trainer: Any) -> None:
@@ -39,7 +39,7 @@ def require_supported(trainer: Any) -> None:
         f"compute_loss_func never sees the weights; {_OWN_LOSS}": trainer.compute_loss_func,
         "DataParallel is not supported; start with torchrun, or show one GPU": args.n_gpu > 1,
         "tensor, context and sequence parallelism are not supported; use DDP": split > 1,
-        "the model must take one kind of label, named 'labels'": (
+        "the model must take one kind of label, named 'labels'; else use WeightedSampler": (
             not is_sft(trainer) and trainer.label_names not in (["labels"], [])
         ),
         "SFTTrainer can be weighted only with loss_type='nll' and no label smoothing": (

@@ -56,6 +56,12 @@ class Reweighted(_Base):  # type: ignore[misc]
     _rw_packed: _Packed | None = None
     _rw_objective: Objective | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        above = cls.__mro__[1 : cls.__mro__.index(Reweighted)]
+        if any(issubclass(base, Trainer) and not issubclass(base, Reweighted) for base in above):
+            raise InputError(f"Reweighted must come first among the bases of {cls.__name__}")
+
     @functools.cached_property
     def _rw_witness(self) -> _checks.Witness:
         return _checks.Witness()

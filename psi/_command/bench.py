@@ -28,7 +28,9 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("bench", help=about, description=about)
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     group = parser.add_argument_group("what to time (each takes several values)")
-    group.add_argument("--protocol", choices=("auto", *PROTOCOLS), **several, help="default: each")
+    group.add_argument(
+        "--protocol", choices=("auto", *PROTOCOLS), **several, help="default: ecdh and vole"
+    )
     group.add_argument("--size", type=_size, **several, help="as 2^20, or RECEIVER:SENDER")
     group.add_argument("--overlap", type=float, **several, help="from 0 to 1 (default: 0.5)")
     group.add_argument("--backend", choices=BACKENDS, **several, help="default: the fastest here")

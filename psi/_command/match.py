@@ -2,22 +2,16 @@
 
 import argparse
 import dataclasses
-import json
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from psi._command import options, terminal
-from psi._errors import InputError, ProtocolError
-from psi._files import Drafts, blamed_on, compressing, require_not_input
-from psi._items import Items
+from psi._command import keys, options, terminal
+from psi._errors import InputError
+from psi._files import Drafts
 from psi._parties import Receiver, Sender
 from psi._protocols import PROTOCOLS
-from psi._result import Result
-from psi._tables import FORMATS, format_of, open_table
+from psi._tables import open_table
 from psi._tables.table import Table
 from psi._transport import direct
 from psi._transport.address import Address
@@ -45,13 +39,14 @@ def register(commands: Any) -> None:
             default=role,
             help=f"the receiver learns the result (default: {role})",
         )
-        group.add_argument("--out", type=Path, metavar="FILE", help="gets our matching rows")
+        group.add_argument(
+            "--out", type=options.file_path, metavar="FILE", help="gets our matching rows"
+        )
         group.add_argument("--json", action="store_true", help="print the summary as JSON")
         group = parser.add_argument_group("settings that both sides must share")
         group.add_argument("--reveal", choices=("items", "size"), default="items")
         group.add_argument("--both", action="store_true", help="the sender learns the result too")
-        group.add_argument("--trim", action="store_true", help="strip white space from keys")
-        group.add_argument("--casefold", action="store_true", help="ignore the case of keys")
+        keys.add_cleaning_flags(group)
         group.add_argument("--protocol", choices=("auto", *PROTOCOLS), default="auto")
         options.add_table_flags(parser)
         options.add_machine_flags(parser)
@@ -76,21 +71,7 @@ def _require_output(flags: argparse.Namespace, table: Table) -> None:
     if flags.out and not gets_rows:
         raise InputError("this side learns no rows to write to --out; see --role, --both, --reveal")
     if flags.out:
-        require_not_input(flags.out, filter(None, [flags.file, flags.identity, flags.peer]))
-        named = format_of(flags.out)
-        if named not in (None, format_of(flags.file)) and FORMATS[named or ""] is not type(table):
-            raise InputError(f"{flags.out}: the rows stay in their format; use .{table.format}")
-
-
-def _read(flags: argparse.Namespace, table: Table) -> Items:
-    with table.locating():
-        cells = table.cells(table.select(options.columns_of(flags)))
-        items = Items._streamed(cells, flags.trim, flags.casefold, flags.threads)
-    if blank := np.count_nonzero(items._digests.of_row < 0):
-        warnings.warn(
-            f"{blank:,} of {len(items):,} rows have an empty key and match nothing", stacklevel=1
-        )
-    return items
+        keys.require_output(flags.out, table, [flags.identity, flags.peer])
 
 
 def _open(flags: argparse.Namespace, credentials: dict[str, Any]) -> Link:
@@ -113,53 +94,23 @@ def _run(flags: argparse.Namespace) -> None:
     _require_output(flags, table)
     with Drafts() as drafts, terminal.progress_bar("Matching") as progress:
         out = flags.out and drafts.open(flags.out, table.mode)
-        items = _read(flags, table)
+        items = keys.read(flags, table)
         party: Any = (Receiver if flags.role == "receiver" else Sender)(
             items,
             protocol=flags.protocol,
             reveal=flags.reveal,
             both=flags.both,
-            # Keys of different widths can never match, which must not pass for an empty result.
-            context=b"%d columns" % len(flags.column) if len(flags.column) > 1 else b"",
+            context=keys.context_of(flags),
             max_peer_items=flags.max_peer_items,
             threads=flags.threads,
             backend=flags.backend,
             progress=progress,
         )
         before = time.perf_counter()
-        with _open(flags, credentials) as link:
+        with _open(flags, credentials) as link, keys.naming_columns():
             waited = time.perf_counter() - before
-            try:
-                result = direct.run(party, link)
-            except ProtocolError as error:
-                raise ProtocolError(
-                    str(error).replace("context", "the number of --column")
-                ) from None
+            result = direct.run(party, link)
         if out:
-            chosen = np.zeros(len(items), bool)
-            chosen[result.indices] = True
-            with blamed_on(flags.out), compressing(flags.out, out) as stream:
-                table.copy_rows(chosen, stream)
+            keys.write(table, items, result, flags.out, out)
     stats = dataclasses.replace(party.stats, seconds=time.perf_counter() - start - waited)
-    _summarize(flags, items, result, dataclasses.asdict(stats))
-
-
-def _summarize(
-    flags: argparse.Namespace, items: Items, result: Result | None, stats: dict[str, Any]
-) -> None:
-    figures = {
-        "rows": len(items),
-        "distinct": items.distinct,
-        "size": result.size if result else None,
-        "matching_rows": len(result.indices) if result and flags.out else None,
-        "output": flags.out and str(flags.out),
-    }
-    if flags.json:
-        print(json.dumps(figures | stats, indent=2))
-    elif result is None:
-        terminal.say("Done. Only the receiver learns the result.")
-    elif flags.out:
-        wrote = f"wrote their {figures['matching_rows']:,} rows to {flags.out}"
-        terminal.say(f"{result.size:,} of {items.distinct:,} distinct keys match; {wrote}")
-    else:
-        print(result.size)
+    keys.summarize(flags, items, result, stats)

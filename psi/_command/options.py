@@ -2,7 +2,10 @@
 
 import argparse
 import io
-from collections.abc import Sequence
+import os
+import warnings
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from psi._errors import InputError
@@ -14,39 +17,30 @@ from psi._transport.meeting import DEFAULT_SILENCE
 
 
 def add_table_flags(parser: argparse.ArgumentParser, *, per_party: bool = False) -> None:
-    group = parser.add_argument_group("reading files")
-    group.add_argument(
-        "--column",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="the column to compare; repeat for several (default: text, or the only column)",
+    about = (
+        "These apply to every file; write PARTY=VALUE for one file alone." if per_party else None
     )
-    group.add_argument("--format", choices=FORMATS, help="default: by the file's suffix")
-    group.add_argument(
-        "--encoding",
-        action="append",
-        default=[],
-        metavar="[PARTY=]NAME" if per_party else "NAME",
-        help="such as cp1252 (default: UTF-8, or UTF-16 with a byte order mark)",
-    )
-    group.add_argument(
-        "--delimiter",
-        type=_delimiter,
-        metavar="CHAR",
-        help="one character, or 'tab' (default: the , ; | or tab in the header)",
-    )
+    group = parser.add_argument_group("reading files", about)
+    for flag, value, help_ in (
+        (
+            "--column",
+            "NAME",
+            "the column to compare; repeat for several (default: text, or the only one)",
+        ),
+        ("--format", "NAME", f"{', '.join(FORMATS)} (default: by the file's suffix)"),
+        ("--encoding", "NAME", "such as cp1252 (default: UTF-8 or UTF-16)"),
+        (
+            "--delimiter",
+            "CHAR",
+            "one character, or 'tab' (default: the , ; | or tab in the header)",
+        ),
+        ("--skip-rows", "N", "lines to skip at the top of CSV, TSV and plain text"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=value, help=help_)
     group.add_argument(
         "--quotes",
         action=argparse.BooleanOptionalAction,
         help='whether " quotes a cell, as by default, or is plain text',
-    )
-    group.add_argument(
-        "--skip-rows",
-        type=whole_number,
-        default=0,
-        metavar="N",
-        help="lines to skip at the top of CSV, TSV and plain text",
     )
 
 
@@ -86,32 +80,63 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def _delimiter(text: str) -> str:
-    mark = "\t" if text in ("tab", r"\t") else text
-    if len(mark) != 1 or mark in '"\r\n':
-        raise argparse.ArgumentTypeError("expected one character, or 'tab'")
-    return mark
+def file_path(text: str) -> Path:
+    if text.endswith(("/", os.sep)):
+        raise argparse.ArgumentTypeError("expected the name of a file, not of a folder")
+    return Path(text)
 
 
-def columns_of(options: argparse.Namespace) -> Sequence[str]:
-    if len(set(map(fold, options.column))) < len(options.column):
+def _for_party(
+    given: Sequence[str], party: str | None, parties: Collection[str] | None = None
+) -> list[str]:
+    """This party's own values, or else the common ones. With `parties`, only they are prefixes."""
+    own, common = [], []
+    for text in given:
+        name, _, value = text.partition("=")
+        if party is None or not (name and value) or (parties is not None and name not in parties):
+            common.append(text)
+        elif name == party:
+            own.append(value)
+    return own or common
+
+
+def check_parties(options: argparse.Namespace, parties: Sequence[str]) -> None:
+    for flag in "format", "encoding", "delimiter", "skip-rows":
+        given = getattr(options, flag.replace("-", "_"))
+        for name, _, value in (text.partition("=") for text in given):
+            if name and value and name not in parties:
+                raise InputError(f"--{flag} names {name}, but the parties are {', '.join(parties)}")
+        # These two change what another party's file says, and raise no error.
+        if flag in ("encoding", "skip-rows") and _for_party(given, ""):
+            warnings.warn(
+                f"--{flag} applies to every file; write PARTY=VALUE for one alone", stacklevel=1
+            )
+
+
+def columns_of(
+    options: argparse.Namespace, party: str | None = None, parties: Collection[str] = ()
+) -> list[str]:
+    columns = _for_party(options.column, party, parties)
+    if len(set(map(fold, columns))) < len(columns):
         raise InputError("--column names the same column twice")
-    return list(options.column)
+    return columns
 
 
 def dialect_of(options: argparse.Namespace, party: str | None = None) -> Dialect:
-    """How to read a file. With several parties, --encoding PARTY=NAME applies to one."""
-    encodings = dict(choice.rpartition("=")[::2] for choice in options.encoding)
-    for name in encodings.values():
-        try:
-            io.TextIOWrapper(io.BytesIO(), name)
-        except LookupError:
-            raise InputError(f"--encoding {name} is unknown; try cp1252 or utf-16") from None
-    return Dialect(
-        options.format,
-        encodings.get(party, encodings.get("")),
-        options.delimiter,
-        options.quotes,
-        options.skip_rows,
-        f"--encoding {f'{party}=' if party else ''}",
+    format_, encoding, delimiter, skipped = (
+        next(reversed(_for_party(given, party)), None)
+        for given in (options.format, options.encoding, options.delimiter, options.skip_rows)
     )
+    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+    if format_ not in (None, *FORMATS):
+        raise InputError(f"--format must be one of {', '.join(FORMATS)}")
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise InputError("--delimiter must be one character, or 'tab'")
+    if not (skipped or "0").isdecimal():
+        raise InputError("--skip-rows must be a whole number")
+    try:
+        io.TextIOWrapper(io.BytesIO(), "utf-8" if encoding is None else encoding)
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from None
+    scope = f"{party}=" if party else ""
+    return Dialect(format_, encoding, delimiter, options.quotes, int(skipped or 0), scope)

@@ -207,6 +207,17 @@ def is_zero(typing: Any, f: Any) -> Any:
 
 
 @intrinsic
+def is_negative(typing: Any, f: Any) -> Any:
+    """Where the least residue is odd."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
+        odd = f.radix.to_words(_limbs(builder, f, values[0], 1))[0] & 1
+        return gather([_hide(lane) for lane in (odd.splat(0) - odd).lanes()]).value
+
+    return _MaskType(f.field)(f), emit
+
+
+@intrinsic
 def select(typing: Any, mask: Any, f: Any, g: Any) -> Any:
     """g in the lanes where `mask` is set, f in the others."""
     limit = f.radix.max_factor
@@ -260,6 +271,21 @@ def mask_at(typing: Any, field: Any, masks: Any, index: Any) -> Any:
         return read(builder, pointer, kind.vector)
 
     return kind(field, masks, types.intp), emit
+
+
+@intrinsic
+def mask_if_equal(typing: Any, field: Any, rows: Any, index: Any, number: Any) -> Any:
+    """Where an int64 row, as for `mask_at`, holds this number. Neither may be negative."""
+    kind = _MaskType(field.field)
+
+    def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
+        pointer = _slot(context, builder, signature, values, 8 * kind.radix.lanes)
+        row = Vec(builder, read(builder, pointer, kind.vector))
+        equal = (row ^ gather([Vec(builder, values[3])] * kind.radix.lanes)) - 1 >> 63
+        # Knowing it for a mask, LLVM would skip the loads of the lanes that it leaves out.
+        return (equal.splat(0) - equal).opaque().value
+
+    return kind(field, rows, types.intp, types.int64), emit
 
 
 def _element_bytes(radix: Radix) -> int:

@@ -16,6 +16,8 @@ from numba import extending
 from numba.core import codegen, event
 from numpy.typing import NDArray
 
+from psi._errors import require_count
+
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -83,6 +85,13 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def choose_threads(threads: int | None) -> int:
+    if threads is None:
+        return cores()
+    require_count("threads", threads)
+    return threads
 
 
 def spread(work: Callable[[slice], object], count: int, *, threads: int, grain: int) -> None:

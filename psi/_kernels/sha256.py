@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from psi._kernels.block import big_endian, block_type, from_words, load, store
+from psi._kernels.block import Block, big_endian, block_type, from_words, load, store
 from psi._kernels.jit import Array, cpu_has, frozen, inlined, intrinsic, kernel, spread
 from psi._kernels.vector import I32, Builder, Value, Vec, gather, pack, unpack
 
@@ -79,6 +79,13 @@ def _compress(typing: Any, state: Any, chunk: Any) -> Any:
 @inlined
 def _four(data: Array, at: int) -> Any:
     return load(data, at), load(data, at + 16), load(data, at + 32), load(data, at + 48)
+
+
+@inlined
+def of_two_blocks(first: Block, second: Block) -> Any:
+    """For other kernels: the digest of 32 bytes, as two blocks."""
+    chunk = first, second, from_words(0x80, 0), from_words(0, big_endian(256))
+    return _compress((load(_INITIAL, 0), load(_INITIAL, 16)), chunk)
 
 
 @kernel

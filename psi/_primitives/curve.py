@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from psi._errors import InputError, require_choice
 from psi._kernels import montgomery
 from psi._kernels.field import Field
-from psi._kernels.jit import Array, cpu_has, spread
+from psi._kernels.jit import Array, choose_threads, cpu_has, spread
 
 BACKENDS = ("ifma", "portable", "openssl")
 _GRAIN = 128  # Points; a multiple of every lane count, and worth starting a thread for.
@@ -67,14 +67,14 @@ class Curve:
     def multiply_each(self, scalars: Array, points: Array) -> Array:
         """As `multiply`, with a scalar for each point."""
         if self.backend != "openssl":
-            return montgomery.x25519(self._field, scalars, points)
+            return montgomery.x25519(self.field, scalars, points)
         return np.vstack([_openssl(k.tobytes(), u) for k, u in zip(scalars, points, strict=True)])
 
     def elligator(self, seeds: Array) -> Array:
-        return montgomery.elligator(self._field, seeds)
+        return montgomery.elligator(self.field, seeds)
 
     @property
-    def _field(self) -> Field:
+    def field(self) -> Field:
         # Elligator sees no X25519 key, so `openssl` may use our kernel for it.
         return Field("ifma" if self.backend == "ifma" else "portable")
 
@@ -86,7 +86,11 @@ class Curve:
             if self.backend == "openssl":
                 out[part] = _openssl(scalar, points)
             else:
-                out[part] = montgomery.x25519(self._field, key, points)
+                out[part] = montgomery.x25519(self.field, key, points)
 
         spread(work, len(rows), threads=self.threads, grain=_GRAIN)
         return out
+
+
+def make_curve(backend: str | None, threads: int | None) -> Curve:
+    return Curve(choose_backend(backend), choose_threads(threads))

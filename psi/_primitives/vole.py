@@ -96,7 +96,7 @@ class Sender(_Party):
 class Receiver(_Party):
     @functools.cached_property
     def _noise(self) -> tuple[Array, Array]:
-        """Each block's position, within 2^-40 of uniform, and its value."""
+        """Each block's position, from 64 random bits, and its value."""
         words = self.random.array("vole/positions", NOISE, 8).view("<u8").reshape(-1)
         return (words % self.leaves).astype(np.int64), self.random.array("vole/values", NOISE, 16)
 

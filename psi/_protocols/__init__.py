@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from psi._errors import InputError, require_choice
-from psi._protocols import ecdh, vole
+from psi._protocols import ecdh, oprf, vole
 from psi._protocols.plan import Run, Steps
 
 REVEALS = ("items", "size", "counts")
@@ -20,6 +20,7 @@ class Protocol(NamedTuple):
 PROTOCOLS = {
     "ecdh": Protocol(ecdh.receiver, ecdh.sender, REVEALS),
     "vole": Protocol(vole.receiver, vole.sender, ("items", "counts")),
+    "oprf": Protocol(oprf.receiver, oprf.sender, ("items",)),
 }
 
 

@@ -16,15 +16,15 @@ from psi._protocols.plan import Run, Step, Steps, receive, send
 
 def record(run: Run, matched: Array, places: Array) -> None:
     """The receiver's items `matched` lie at these `places` of the list that the sender sent."""
-    by_place = np.full(run.peer_size, -1, np.int32)
-    by_place[places] = matched
-    hit = by_place >= 0
-    if np.count_nonzero(hit) != len(matched):
+    order = np.argsort(places, kind="stable")  # The sender's, in which the counts travel.
+    if not np.diff(places[order]).all():
         raise ProtocolError("the peer's tags repeat")
     run.memory["size"] = np.array([len(matched)], "<u4")
     if run.terms.reveal != "size":
-        run.memory["matched"] = by_place[hit]  # In the sender's order, as the counts travel.
+        run.memory["matched"] = matched[order]
         if run.terms.both:
+            hit = np.zeros(run.peer_size, bool)
+            hit[places] = True
             run.memory["bitmap"] = np.packbits(hit, bitorder="little")
 
 

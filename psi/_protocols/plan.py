@@ -7,8 +7,8 @@ run can be saved between any two steps.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from psi._items import Digests
 from psi._kernels.jit import Array
 from psi._primitives.curve import Curve
 from psi._primitives.randomness import Randomness
-from psi._wire import MAX_PAYLOAD, Terms
+from psi._primitives.tag_table import tag_bytes
+from psi._wire import MAX_PAYLOAD, Hello, Terms
 
 
 class Memory:
     """Named arrays, which may grow a piece at a time as messages arrive."""
 
-    def __init__(self) -> None:
-        self._pieces: dict[str, list[Array]] = {}
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self._pieces = {name: [array] for name, array in arrays.items()}
 
     def append(self, name: str, piece: Array) -> None:
         self._pieces.setdefault(name, []).append(piece)
@@ -48,21 +49,28 @@ class Memory:
 @dataclass(frozen=True, repr=False)
 class Run:
     id: bytes
-    terms: Terms
+    hello: Hello
+    peer: Hello
     items: Digests
-    peer_size: int
     random: Randomness
     curve: Curve
-    memory: Memory = field(default_factory=Memory)
+    memory: Memory
+
+    @property
+    def terms(self) -> Terms:
+        return self.hello.terms
 
     @property
     def size(self) -> int:
-        return len(self.items)
+        return self.hello.size
+
+    @property
+    def peer_size(self) -> int:
+        return self.peer.size
 
     @property
     def tag_bytes(self) -> int:
-        """ceil((40 + log2(pairs)) / 8): some pair of tags collides with probability <= 2^-40."""
-        return (40 + (self.size * self.peer_size - 1).bit_length() + 7) // 8
+        return tag_bytes(self.size * self.peer_size)
 
 
 @dataclass(frozen=True)

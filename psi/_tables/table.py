@@ -30,7 +30,7 @@ class Dialect:
     delimiter: str | None = None
     quotes: bool | None = None
     skip_rows: int = 0
-    encoding_flag: str = "--encoding "  # How this command sets the encoding of this one file.
+    scope: str = ""  # What goes before a flag's value to apply it to this file alone.
 
 
 def fold(name: str) -> str:
@@ -96,9 +96,12 @@ class Table(ABC):
             raise self.error(f"several columns are named {wanted!r}; rename all but one")
         if not found:
             shown = len(names) > 1 and all(map(is_plain_name, names))
+            alone = f" (as {self._dialect.scope}VALUE for this file alone)" * bool(
+                self._dialect.scope
+            )
             among = f" among {', '.join(names[:20])}" if shown else ""
             raise self.error(
-                f"no column {wanted!r}{among}; name one with --column{self._no_column_hint}"
+                f"no column {wanted!r}{among}; name one with --column{self._no_column_hint}{alone}"
             )
         return found[0]
 

@@ -5,12 +5,13 @@ import contextlib
 import io
 import itertools
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, BinaryIO, TextIO
 
 from psi._kernels.jit import Array
-from psi._tables.table import DEFAULT_COLUMN, Record, Table, nth
+from psi._tables.table import DEFAULT_COLUMN, Record, Table, fold, is_plain_name, nth
 
 Row = tuple[int, str, Any]  # Its first line's number, its text as written, and its value.
 
@@ -40,7 +41,7 @@ class TextTable(Table):
         except UnicodeError:
             raise self.error(
                 f"the text is not {self._dialect.encoding or 'UTF-8'}; save it as UTF-8, or name "
-                f"its encoding, as in {self._dialect.encoding_flag}cp1252",
+                f"its encoding, as in --encoding {self._dialect.scope}cp1252",
                 self._undecodable_line(),
             ) from None
 
@@ -70,6 +71,15 @@ class Lines(TextTable):
     _no_column_hint = " (plain lines have only 'text'; for a table, pass --format csv)"
 
     def _names(self, wanted: Collection[str]) -> list[str]:
+        # Spreadsheets save tables with tabs as .txt, and whole lines of those would match nothing.
+        for number, _, line in itertools.islice(self._rows(), int(not self._dialect.format)):
+            cells = [cell.strip('" ') for cell in re.split("\t" if "\t" in line else "[,;]", line)]
+            named = "\t" in line or DEFAULT_COLUMN in map(fold, cells)
+            if len(cells) > 1 and named and all(map(is_plain_name, cells)):
+                flag = f"--format {self._dialect.scope}"
+                raise self.error(
+                    f"this looks like a header; pass {flag}csv, or {flag}txt if it is not", number
+                )
         return [DEFAULT_COLUMN]
 
     def _rows(self) -> Iterator[Row]:

@@ -34,7 +34,7 @@ def _await(meeting: Meeting, peer: str, timeout: float | None, where: Address) -
         trouble = f" ({meeting.trouble[peer]})" if meeting.trouble else ""
         who = f"party {peer}" if peer else "the peer"
         raise LinkError(f"no link to {who} at {where} within {timeout:g} s{trouble}")
-    arrival = meeting.take()[peer]
+    ((_, arrival),) = meeting.take()
     if isinstance(arrival, Error):
         raise arrival
     return arrival

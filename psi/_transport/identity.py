@@ -137,7 +137,9 @@ class Identity:
             identity = cls(_block(text, "PRIVATE KEY"), Certificate(text))
             tls_context(identity, [identity.certificate], server=True)  # Checks that they match.
         except (InputError, OSError):
-            raise InputError(f"{path}: this is not a .key file from `psi keygen`") from None
+            raise InputError(
+                f"{path}: this is not a .key file from `psi keygen`; pass that one"
+            ) from None
         return identity
 
     def __repr__(self) -> str:

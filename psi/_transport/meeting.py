@@ -48,12 +48,15 @@ class Meeting:
         identity: Identity | None,
         peers: Mapping[str, Certificate | None],
         silence: float = DEFAULT_SILENCE,
+        *,
+        once: bool = True,
     ) -> None:
         require_seconds("silence", silence, 2)
         self._name, self._identity, self._peers, self._silence = name, identity, peers, silence
         self.changed = threading.Event()
         self.trouble: dict[str, str] = {}  # Why each peer that we dial has not answered yet.
-        self._arrivals: dict[str, Link | Error] = {}
+        self._arrivals: list[tuple[str, Link | Error]] = []
+        self._once = once
         self._met: set[str] = set()
         self._lock, self._over = threading.Lock(), threading.Event()
         self._pending: list[socket.socket] = []
@@ -71,25 +74,25 @@ class Meeting:
             self._over.set()
         if self._doorman:
             self._doorman.join()
-        for arrival in self.take().values():
+        for _, arrival in self.take():
             if isinstance(arrival, Link):
                 arrival.close()
 
-    def take(self) -> dict[str, Link | Error]:
+    def take(self) -> list[tuple[str, Link | Error]]:
         """The peers that have come since the last call, or have refused us for good."""
         with self._lock:
-            arrivals, self._arrivals = self._arrivals, {}
+            arrivals, self._arrivals = self._arrivals, []
         return arrivals
 
     def _arrive(self, peer: str, outcome: socket.socket | Error) -> None:
         with self._lock:
-            if peer in self._met or self._over.is_set():
+            if (self._once and peer in self._met) or self._over.is_set():
                 raise LinkError("it came twice, or too late")
             self._met.add(peer)
             if isinstance(outcome, Error):
-                self._arrivals[peer] = outcome
+                self._arrivals.append((peer, outcome))
             else:
-                self._arrivals[peer] = link = Link(outcome, peer, self._silence)
+                self._arrivals.append((peer, link := Link(outcome, peer, self._silence)))
                 link._changed = self.changed
         self.changed.set()
 
@@ -164,16 +167,24 @@ class Meeting:
                 with contextlib.suppress(OSError):
                     socket.socket.shutdown(self._pending.pop(0), socket.SHUT_RDWR)
 
+    def _spare(self, connection: socket.socket) -> None:
+        """From now on, strangers cannot push it out."""
+        with self._lock, contextlib.suppress(ValueError):
+            self._pending.remove(connection)
+
     def _admit(self, connection: socket.socket, expected: list[str], source: str) -> None:
         try:
             try:
                 peer = self._identify(connection, expected)
+                if self._identity:
+                    self._spare(connection)
+                if self._once and peer in self._met:
+                    raise LinkError(f"party {peer} has connected before")
                 # We speak first, so that a caller whom TLS has refused reads why.
                 self._greet(connection, peer)
                 self._hear(connection, peer)
             finally:
-                with self._lock, contextlib.suppress(ValueError):
-                    self._pending.remove(connection)
+                self._spare(connection)
             self._arrive(peer, connection)
         except (OSError, Error) as error:
             connection.close()

@@ -12,6 +12,7 @@ from psi._kernels.jit import Array
 from psi._kernels.sha256 import sha256
 from psi._primitives import code, okvs, trees
 from psi._primitives.curve import Curve, choose_backend
+from psi._primitives.groups import Ristretto
 from psi._primitives.randomness import Randomness
 from psi.bench._report import Report
 from psi.bench._timing import in_turns, seconds
@@ -47,10 +48,17 @@ def _field(rows: Array, curve: Curve) -> Work:
     )
 
 
+def _ristretto(rows: Array, curve: Curve) -> Work:
+    group = Ristretto(curve)
+    elements = group.encode(group.from_uniform(np.hstack([rows, rows[::-1]])))
+    return lambda: group.encode(group.multiply([group.order // 3], group.decode(elements)))
+
+
 # Each takes random rows of 32 bytes, and returns the work on that many items.
 KERNELS: dict[str, Callable[[Array, Curve], Work]] = {
     "x25519": lambda rows, curve: functools.partial(curve.multiply, _SEED, rows),
     "elligator": lambda rows, curve: functools.partial(curve.elligator, rows),
+    "ristretto255": _ristretto,
     "sha256": _hashing,
     "distinct": lambda rows, _: functools.partial(sets.first_equal, rows),
     "gf128": _field,
@@ -60,7 +68,7 @@ KERNELS: dict[str, Callable[[Array, Curve], Work]] = {
     "okvs-decode": _decoding,
     "sort": lambda rows, _: functools.partial(tags.sort, rows[:, :16].copy(), 10),
 }
-_ON_THE_CURVE = ("x25519", "elligator")
+_ON_THE_CURVE = ("x25519", "elligator", "ristretto255")
 
 
 def kernels(

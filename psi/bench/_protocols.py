@@ -14,7 +14,7 @@ import numpy as np
 
 from psi._errors import Error, InputError, require_count
 from psi._intersect import play_both
-from psi._items import choose_threads
+from psi._kernels.jit import choose_threads
 from psi._primitives.curve import choose_backend
 from psi._protocols import PROTOCOLS, require_protocol
 from psi._result import Result, Stats
@@ -97,7 +97,7 @@ def run(
     A size is both sides', or (receiver's, sender's). `link` is "none", "lan" or "wan";
     `bandwidth` in Mbit/s and `round_trip` in ms override it.
     """
-    able = [name for name, protocol in PROTOCOLS.items() if reveal in protocol.reveals]
+    able = [name for name in ("ecdh", "vole") if reveal in PROTOCOLS[name].reveals]
     cases = list(itertools.product(protocols or able or ["auto"], map(choose_backend, backends)))
     pairs = [size if isinstance(size, tuple) else (size, size) for size in sizes]
     shares, shape = list(overlaps), shape_of(link, bandwidth, round_trip)

@@ -15,6 +15,7 @@ import fedrw
 import psi
 from fedrw._command import main
 from psi import _archive
+from psi._transport.link import Kind
 from tests.processes import Command, free_ports
 from tests.support import plain_totals, read_jsonl, write_jsonl
 
@@ -40,9 +41,9 @@ class Federation:
         ]
         assert main(["federation", *parties, *flags]) == 0
 
-    def start(self, name, flags="", **options):
+    def start(self, name, flags="", *, state=True, **options):
         line = f"fedrw count {name}.jsonl --identity {name}.key --out {name}.out.jsonl"
-        return Command(f"{line} --state {name}.state --json {flags}", **options)
+        return Command(f"{line} {f'--state {name}.state' * state} --json {flags}", **options)
 
     def check(self, commands):
         """All succeed with exact counts. Returns the pairs that they did not run again."""
@@ -261,3 +262,44 @@ def test_a_state_folder_that_cannot_be_used(federation):
     damaged = federation.start("a")
     assert damaged.wait() == 2
     assert f"{path}: the saved fedrw pair is damaged" in damaged.err
+
+
+@pytest.mark.parametrize("committee", [[], ["--key-holders", "b,d"]])
+def test_anonymous_mode(federation, committee):
+    federation.join("abcd")
+    federation.publish("--mode", "anonymous", *committee)
+    federation.check({name: federation.start(name, state=False) for name in federation.rows})
+    refused = federation.start("a")
+    assert refused.wait() == 2
+    assert "for pairwise mode" in refused.err
+
+
+@pytest.mark.parametrize("moment", [2, 7, 15, 24, 30, 36])
+def test_a_party_that_drops_out_of_an_anonymous_count(federation, moment):
+    federation.join("abcd")
+    federation.publish("--mode", "anonymous")
+    others = {name: federation.start(name, state=False) for name in "abd"}
+    assert federation.start("c", state=False, sabotage=(moment, signal.SIGKILL)).wait() < 0
+    expected = dict(zip(federation.rows, plain_totals(federation.rows.values()), strict=True))
+    for name, command in others.items():
+        if command.wait(10) == 0:
+            assert [r["duplicate_count"] for r in read_jsonl(f"{name}.out.jsonl")] == expected[name]
+        else:
+            assert re.search(r"party c .*by subtraction$", command.err.splitlines()[-1])
+            assert not Path(f"{name}.out.jsonl").exists()
+
+
+@pytest.mark.parametrize(("says_end", "message"), [(True, "ended the count"), (False, "no count")])
+def test_a_peer_that_connects_and_begins_no_count(federation, monkeypatch, says_end, message):
+    monkeypatch.setattr("fedrw._network._GRACE", 0.1)
+    federation.join("ab")
+    ours = {"identity": psi.Identity.load("b.key"), "peer": psi.Certificate.load("a.crt")}
+    with ThreadPoolExecutor() as pool:
+        counting = pool.submit(
+            fedrw.count, ["x"], federation="federation.toml", identity="a.key", timeout=2
+        )
+        with psi.connect(federation.ports["a"], **ours) as link:
+            if says_end:
+                link._send(b"", Kind.END)
+            with pytest.raises(fedrw.Error, match=f"party b .*{message}"):
+                counting.result(20)

@@ -99,6 +99,16 @@ def test_an_encoding_for_one_party():
     assert counts("a") == [2]
 
 
+def test_other_flags_for_one_party(capsys):
+    Path("t.csv").write_text("Export\nid,Review\n1,x\n")
+    Path("l.txt").write_text("x\ny\n")
+    assert simulate("t.csv", "l.txt", "--skip-rows", "t=1", "--column", "t=review") == 0
+    assert (counts("t"), counts("l")) == ([2], [2, 1])
+    assert "warning" not in capsys.readouterr().err
+    assert simulate("t.csv", "l.txt", "--skip-rows", "1", "--column", "t=review") == 0
+    assert "--skip-rows applies to every file" in capsys.readouterr().err
+
+
 def test_party_names():
     paths = ["n/train.jsonl", "s/train.jsonl", "site=1/d.jsonl", "e.json", "e.jsonl", "f.jsonl"]
     for path in paths:

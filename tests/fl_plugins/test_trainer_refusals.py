@@ -83,7 +83,7 @@ class OwnLoader(hf.Trainer):
 @pytest.mark.parametrize(
     ("cls", "message"),
     [
-        (OwnLoss, "OwnLoss.compute_loss would bypass"),
+        (OwnLoss, "OwnLoss.compute_loss could bypass"),
         (DropsTheWeightedLoss, "bypassed the weighted loss"),
         (OwnStep, "bypassed the weighted loss"),
         (OwnLoader, "WeightedCollator"),
@@ -101,6 +101,11 @@ def test_a_subclass_that_builds_on_the_weighted_loss(tmp_path):
     trainer = tiny.trainer(tmp_path, tiny.model(), tiny.rows(), cls=Doubled)
     expected = 2 * tiny.by_hand(trainer.model, tiny.rows())[0]
     assert tiny.error(tiny.first_gradient(trainer), expected) < 1e-5
+
+
+def test_the_mixin_in_second_place():
+    with pytest.raises(fedrw.InputError, match="must come first"):
+        type("Late", (hf.Trainer, Reweighted), {})
 
 
 def test_a_loss_function_given_to_the_trainer(tmp_path):

@@ -14,13 +14,14 @@ each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 @each_protocol
 @given(small_sets, small_sets)
 def test_agrees_with_plain_python(protocol, mine, theirs):
-    for reveal in "items", "counts":
+    for reveal in sorted({*PROTOCOLS[protocol].reveals} - {"size"}, reverse=True):
         result = psi.intersect(mine, theirs, reveal=reveal, protocol=protocol)
         assert result.indices.tolist() == [i for i, x in enumerate(mine) if x in theirs]
         assert result.items == [x for x in dict.fromkeys(mine) if x in theirs]
         assert result.size == len(set(mine) & set(theirs))
-    assert result.counts.tolist() == [Counter(theirs)[x] for x in mine]
-    assert result.indices.dtype == result.counts.dtype == "int64"
+    if reveal == "counts":
+        assert result.counts.tolist() == [Counter(theirs)[x] for x in mine]
+        assert result.indices.dtype == result.counts.dtype == "int64"
 
 
 @given(small_sets, small_sets)
@@ -32,7 +33,7 @@ def test_size_alone(mine, theirs):
             getattr(result, hidden)
 
 
-@each_protocol
+@pytest.mark.parametrize("protocol", ["ecdh", "vole"])
 def test_three_copies_against_two(protocol):
     result = psi.intersect(
         ["x", "y", "x", "x"], ["x", "z", "x"], reveal="counts", protocol=protocol
@@ -45,7 +46,7 @@ def test_three_copies_against_two(protocol):
 @pytest.mark.parametrize("sizes", [(40_000, 3), (3, 40_000), (2**14, 2**14 + 1)])
 def test_sets_of_several_messages(protocol, sizes):
     mine, theirs = range(0, 2 * sizes[0], 2), range(sizes[1])
-    result = psi.intersect(mine, theirs, reveal="counts", protocol=protocol)
+    result = psi.intersect(mine, theirs, reveal=PROTOCOLS[protocol].reveals[-1], protocol=protocol)
     assert result.items == sorted(set(mine) & set(theirs))
 
 

@@ -48,7 +48,8 @@ def test_two_runs_share_no_blinded_value(mode):
         transcript(ITEMS, ITEMS, **mode | {"both": mode["reveal"] == "counts"}) for _ in "12"
     )
     common = shared(*(windows(sent[1:] + received[1:]) for sent, received in (first, second)))
-    assert set(common.tobytes()) <= {0, 1, 255}  # Bitmaps and counts.
+    # Bitmaps, counts and an index's header may repeat. Nothing that looks random may.
+    assert not [w for w in map(bytes, common[:, None]) if len(set(w)) > 5 and not w.isascii()]
 
 
 @each_mode

@@ -79,6 +79,7 @@ def test_ordinary_forms_give_the_clean_result(table, name, saved):
         ("a.csv", SEMICOLONS.replace(";", ":"), "--delimiter", {"delimiter": ":"}),
         ("a.csv", "text\n" + PLAIN["a.txt"], "line 5: .*--delimiter", {"delimiter": ";"}),
         ("a.csv", PLAIN["a.txt"], "--format txt", {"format": "txt"}),
+        ("a.txt", PLAIN["a.tsv"].encode("utf-16"), "line 1: .*--format csv", {"format": "csv"}),
         ("a.dat", CSV, "--format", {"format": "csv"}),
     ],
 )

@@ -1,0 +1,257 @@
+"""Anonymous mode: meeting the peers, then running the steps of `_blind_totals`. No I/O."""
+
+import dataclasses
+import hashlib
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from fedrw._blind_totals import Count, Step, table_cells
+from fedrw._plan import Plan, blaming
+from psi import ProtocolError, Stats
+from psi._shared import (
+    MAX_MESSAGE,
+    OVERHEAD,
+    Curve,
+    Digests,
+    Framer,
+    Memory,
+    Randomness,
+    Ristretto,
+    archive,
+    read_greeting,
+    require_kinds,
+    write_greeting,
+)
+
+ATTEMPTS = 6
+DROPOUT = (
+    "an anonymous count needs every party, and running it again without one "
+    "would show that party's copies by subtraction"
+)
+_MAGIC = b"anonymous"
+_HELLO = {"binding": str, "name": str, "size": int, "max_peer_items": int, "key": str}
+
+
+@dataclass
+class _Tally:
+    steps: int = 0
+    attempt: int = 0
+    sent: dict[str, int] = field(default_factory=dict)  # Messages after the hello, for each peer.
+    used: dict[str, int] = field(default_factory=dict)
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    phases: dict[str, float] = field(default_factory=dict)
+
+
+class Anonymous:
+    def __init__(self, plan: Plan, items: Digests, curve: Curve) -> None:
+        self._plan, self._items, self._curve = plan, items, curve
+        self._random, self._tally, self._memory = Randomness(), _Tally(), Memory({})
+        self._inboxes: dict[str, deque[bytes]] = {peer: deque() for peer in plan.peers}
+        self._steps: list[Step] = []
+        self._count: Count | None = None
+        self.found: archive.Arrays | None = None
+        fields = {"binding": plan.binding, "name": plan.name, "size": len(items)}
+        fields |= {
+            "max_peer_items": plan.max_peer_items,
+            "key": self._key.public_key().public_bytes_raw().hex(),
+        }
+        self._hellos = {plan.name: write_greeting(_MAGIC, fields)}
+        self._sizes = {plan.name: len(items)}
+        self._outbox = deque((peer, self._hellos[plan.name]) for peer in plan.peers)
+
+    @property
+    def _key(self) -> X25519PrivateKey:
+        """For agreeing a seed with each peer."""
+        return X25519PrivateKey.from_private_bytes(self._random.take("exchange", 32))
+
+    @property
+    def done(self) -> bool:
+        return self.found is not None and not self._outbox
+
+    @property
+    def share_done(self) -> float:
+        return 1.0 if self.found is not None else self._tally.steps / max(len(self._steps), 1)
+
+    @property
+    def stats(self) -> Stats:
+        t = self._tally
+        return Stats("anonymous", t.bytes_sent, t.bytes_received, 5 + 2 * t.attempt, 0.0, t.phases)
+
+    def awaits(self, peer: str) -> bool:
+        if self._count is None:
+            return self.found is None and peer not in self._hellos
+        return self._steps[self._tally.steps].source == peer and not self._inboxes[peer]
+
+    def next_message(self) -> tuple[str, bytes] | None:
+        while not self._outbox and self._step():
+            pass
+        if not self._outbox:
+            return None
+        self._tally.bytes_sent += len(self._outbox[0][1])
+        return self._outbox.popleft()
+
+    def receive(self, peer: str, message: bytes) -> None:
+        self._tally.bytes_received += len(message)
+        with blaming(peer):
+            if self.found is not None:
+                raise ProtocolError("the peer sent a message after the end of the count")
+            if peer not in self._hellos:
+                self._meet(peer, message)
+                return
+            inbox = self._inboxes[peer]
+            inbox.append(message)
+            if len(inbox) > self._backlog(peer):
+                raise ProtocolError("the peer sent more messages than the protocol has")
+        # So that `done` is true at once if nothing is left to send.
+        while self._only_listening() and self._step():
+            pass
+
+    def _only_listening(self) -> bool:
+        return bool(self._count) and self._tally.steps > self._last_sending and not self._outbox
+
+    def _backlog(self, peer: str) -> int:
+        """How far a peer can be ahead: its points, its answers, and three slices of a table."""
+        plan, unknown = self._plan, len(self._plan.parties) - len(self._sizes)
+        cells = table_cells(
+            sum(self._sizes.values()) + unknown * plan.max_peer_items, self._tally.attempt + 1
+        )
+        rows = self._sizes[peer] + len(self._items) + 3 * cells // len(plan.parties)
+        return 64 * rows // MAX_MESSAGE + 8
+
+    def _meet(self, peer: str, message: bytes) -> None:
+        hello = read_greeting(_MAGIC, message)
+        require_kinds(hello, _HELLO)
+        if (hello["binding"], hello["name"]) != (self._plan.binding, peer) or hello["size"] < 0:
+            raise ProtocolError("the message is from another party, or another count")
+        self._hellos[peer], self._sizes[peer] = message, hello["size"]
+
+    def _begin(self) -> None:
+        """Every party judges the same hellos, so all stop for the same reason."""
+        plan = self._plan
+        hellos = {name: read_greeting(_MAGIC, self._hellos[name]) for name in plan.parties}
+        sizes = {name: hello["size"] for name, hello in hellos.items()}
+        largest = sorted(sizes, key=sizes.__getitem__)[-2:]
+        for judge, hello in hellos.items():
+            holder = largest[-1] if largest[-1] != judge else largest[0]
+            if sizes[holder] > hello["max_peer_items"]:
+                raise ProtocolError(
+                    f"party {holder} has {sizes[holder]:,} distinct rows, "
+                    f"but party {judge}'s max_peer_items is {hello['max_peer_items']:,}"
+                )
+        self._id = hashlib.sha256(
+            b"".join(hashlib.sha256(self._hellos[n]).digest() for n in plan.parties)
+        ).digest()
+        key, seeds = self._key, {}
+        for peer in plan.peers:
+            with blaming(peer):
+                try:
+                    shared = key.exchange(
+                        X25519PublicKey.from_public_bytes(bytes.fromhex(hellos[peer]["key"]))
+                    )
+                except ValueError:
+                    raise ProtocolError("the peer's key is malformed, or of low order") from None
+            pair = "\n".join(["fedrw/1/masks", *sorted([plan.name, peer])]).encode()
+            seeds[peer] = Randomness(HKDF(SHA256(), 32, self._id, pair).derive(shared))
+        # Bound to this count, so a state that is loaded against other peers reuses no key.
+        random, group = self._random.derive(self._id.hex()), Ristretto(self._curve)
+        self._count = Count(
+            plan.name,
+            sizes,
+            plan.key_holders,
+            self._id,
+            seeds,
+            self._items,
+            random,
+            group,
+            self._memory,
+        )
+        self._steps = list(self._count.tagging())
+        for attempt in range(self._tally.attempt + 1):
+            self._extend(self._count, attempt)
+
+    def _extend(self, count: Count, attempt: int) -> None:
+        self._steps += count.summing(attempt)
+        self._last_sending = max(i for i, step in enumerate(self._steps) if step.to)
+
+    def _framer(self, author: str, reader: str) -> Framer:
+        return Framer(self._id, f"{author}\n{reader}")
+
+    def _step(self) -> bool:
+        """Run the next step, if it can be run."""
+        if self._count is None:
+            if self.found is not None or len(self._hellos) < len(self._plan.parties):
+                return False
+            self._begin()
+        tally, name, start = self._tally, self._plan.name, time.perf_counter()
+        step = self._steps[tally.steps]
+        if not step.source:
+            payload = step.work()
+        elif not self._inboxes[step.source]:
+            return False
+        else:
+            with blaming(step.source):
+                message = self._inboxes[step.source].popleft()
+                tally.used[step.source] = number = tally.used.get(step.source, 0) + 1
+                self._framer(step.source, name).check(message, number, step.size)
+                payload = step.work(np.frombuffer(message, np.uint8, offset=OVERHEAD))
+        for peer in step.to if payload is not None else ():
+            tally.sent[peer] = number = tally.sent.get(peer, 0) + 1
+            data = np.ascontiguousarray(payload).reshape(-1).view(np.uint8).data
+            self._outbox.append((peer, self._framer(name, peer).write(number, 0, data)))
+        tally.phases[step.phase] = tally.phases.get(step.phase, 0.0) + time.perf_counter() - start
+        tally.steps += 1
+        if tally.steps == len(self._steps):
+            self._finish_or_retry()
+        return True
+
+    def _finish_or_retry(self) -> None:
+        """Everyone peels the same sum, so all decide alike."""
+        held = self._memory.arrays()
+        if "totals" in held:
+            self.found = {name: held[name] for name in ("totals", "histogram")}
+            self._memory, self._random = Memory(self.found), Randomness(b"")
+            self._count, self._steps = None, []
+        elif self._count and self._tally.attempt + 1 < ATTEMPTS:
+            self._tally.attempt += 1
+            self._extend(self._count, self._tally.attempt)
+        else:
+            raise ProtocolError(f"the sum of the tables did not peel in {ATTEMPTS} attempts")
+
+    def snapshot(self) -> tuple[archive.Fields, archive.Arrays]:
+        fields = {
+            "seed": self._random.seed.hex(),
+            "hellos": {name: hello.hex() for name, hello in self._hellos.items()},
+            "tally": dataclasses.asdict(self._tally),
+            "inbox": [peer for peer, inbox in self._inboxes.items() for _ in inbox],
+            "outbox": [peer for peer, _ in self._outbox],
+        }
+        messages = [m for inbox in self._inboxes.values() for m in inbox] + [
+            m for _, m in self._outbox
+        ]
+        queued = {str(i): np.frombuffer(message, np.uint8) for i, message in enumerate(messages)}
+        return fields, archive.nest("memory", self._memory.arrays()) | archive.nest(
+            "queued", queued
+        )
+
+    def restore(self, fields: archive.Fields, arrays: archive.Arrays) -> None:
+        self._random, self._tally = (
+            Randomness(bytes.fromhex(fields["seed"])),
+            _Tally(**fields["tally"]),
+        )
+        for name, hello in fields["hellos"].items():
+            self._meet(name, bytes.fromhex(hello))
+        self._memory = Memory(held := archive.unnest("memory", arrays))
+        self.found = held if "totals" in held else None
+        messages = (array.tobytes() for array in archive.unnest("queued", arrays).values())
+        for peer in fields["inbox"]:
+            self._inboxes[peer].append(next(messages))
+        self._outbox = deque(zip(fields["outbox"], messages, strict=True))
+        if self._tally.steps and self.found is None:
+            self._begin()

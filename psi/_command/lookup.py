@@ -1,0 +1,135 @@
+"""`psi index`, `psi serve` and `psi query`: many small queries against one large prepared set."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from psi._command import keys, options, terminal
+from psi._errors import InputError
+from psi._files import Drafts, require_not_input
+from psi._index import DEFAULT_MAX_QUERY, Index, key_path
+from psi._parties import Receiver
+from psi._tables import open_table
+from psi._transport import direct
+from psi._transport.address import Address
+from psi._transport.identity import Certificate, Identity
+from psi._transport.server import serve
+
+
+def register(commands: Any) -> None:
+    def command(name: str, about: str, run: Any) -> Any:
+        parser = commands.add_parser(name, help=about, description=about)
+        parser.set_defaults(run=run)
+        return parser
+
+    path: dict[str, Any] = {"required": True, "type": Path}
+    index = command("index", "prepare a large set for queries, under a new key", _index)
+    index.add_argument("file", type=Path, metavar="FILE")
+    index.add_argument("--out", **path, metavar="INDEX", help="the key goes to INDEX.key")
+    index.add_argument(
+        "--max-query", type=int, default=DEFAULT_MAX_QUERY, metavar="N", help="default: 2^24 items"
+    )
+
+    server = command("serve", "answer queries to an index from known receivers", _serve)
+    server.add_argument("address", metavar="[HOST:]PORT")
+    server.add_argument("index", type=Path, metavar="INDEX")
+    server.add_argument("--identity", **path, metavar="KEY", help="our .key file")
+    server.add_argument(
+        "--peer", **path, nargs="+", action="extend", metavar="CRT", help="receivers"
+    )
+    server.add_argument(
+        "--limit", required=True, type=int, metavar="N", help="items that each may ask about in all"
+    )
+    server.add_argument("--usage", type=Path, metavar="FILE", help="default: INDEX.usage")
+
+    query = command("query", "learn which of our rows are in a server's index", _query)
+    query.add_argument("address", metavar="HOST:PORT")
+    query.add_argument("file", type=Path, metavar="FILE")
+    query.add_argument("--identity", **path, metavar="KEY", help="our .key file")
+    query.add_argument("--peer", **path, metavar="CRT", help="the server's .crt file")
+    query.add_argument("--out", **path, metavar="FILE", help="gets our matching rows")
+    query.add_argument("--cache", **path, metavar="INDEX", help="our copy of the server's index")
+    query.add_argument("--refresh", action="store_true", help="fetch the index again")
+    query.add_argument("--json", action="store_true", help="print the summary as JSON")
+    options.add_link_flags(query, direct.DEFAULT_TIMEOUT)
+    for parser in index, query:
+        keys.add_cleaning_flags(parser)
+        options.add_table_flags(parser)
+    for parser in index, server, query:
+        options.add_machine_flags(parser)
+
+
+def _require_index_name(path: Path) -> None:
+    if path.suffix != ".index":  # So that neither it nor its key can replace another kind of file.
+        raise InputError(f"{path}: the name of an index must end in .index")
+
+
+def _index(flags: argparse.Namespace) -> None:
+    _require_index_name(flags.out)
+    table = open_table(flags.file, options.dialect_of(flags))
+    for output in flags.out, key_path(flags.out):
+        require_not_input(output, [flags.file])
+    if not flags.out.parent.is_dir():
+        raise InputError(f"{flags.out.parent}: no such folder; make it first")
+    with terminal.progress_bar("Indexing") as progress:
+        index = Index.build(
+            keys.read(flags, table),
+            max_query=flags.max_query,
+            context=keys.context_of(flags),
+            threads=flags.threads,
+            backend=flags.backend,
+            progress=progress,
+        )
+    index.save(flags.out)
+    terminal.say(
+        f"Wrote {len(index):,} tags to {flags.out}, and their key to {key_path(flags.out)}"
+    )
+
+
+def _serve(flags: argparse.Namespace) -> None:
+    index = Index.load(flags.index)
+    serve(
+        index,
+        flags.address,
+        identity=Identity.load(flags.identity),
+        peers=list(map(Certificate.load, flags.peer)),
+        limit=flags.limit,
+        usage=flags.usage or f"{flags.index}.usage",
+        threads=flags.threads,
+        backend=flags.backend,
+        ready=lambda at: terminal.say(f"Listening on {at}, with {len(index):,} items"),
+    )
+
+
+def _query(flags: argparse.Namespace) -> None:
+    address, table = Address.parse(flags.address), open_table(flags.file, options.dialect_of(flags))
+    _require_index_name(flags.cache)
+    require_not_input(flags.cache, [flags.file])
+    keys.require_output(flags.out, table, [flags.identity, flags.peer, flags.cache])
+    if not flags.cache.parent.is_dir():
+        raise InputError(f"{flags.cache.parent}: no such folder; make it first")
+    identity, peer = Identity.load(flags.identity), Certificate.load(flags.peer)
+    cached = Index.load(flags.cache) if flags.cache.exists() and not flags.refresh else None
+    with Drafts() as drafts, terminal.progress_bar("Querying") as progress:
+        out, items = drafts.open(flags.out, table.mode), keys.read(flags, table)
+        receiver = Receiver(
+            items,
+            protocol="oprf",
+            index=cached,
+            context=keys.context_of(flags),
+            max_peer_items=flags.max_peer_items,
+            threads=flags.threads,
+            backend=flags.backend,
+            progress=progress,
+        )
+        terminal.say(f"Calling {address}")
+        waits = {"timeout": flags.timeout, "silence": flags.silence}
+        with (
+            direct.connect(str(address), identity=identity, peer=peer, **waits) as link,
+            keys.naming_columns(),
+        ):
+            result = direct.run(receiver, link)
+        keys.write(table, items, result, flags.out, out)
+    if cached is None and receiver.index is not None:
+        receiver.index.save(flags.cache)
+    keys.summarize(flags, items, result, result.stats)

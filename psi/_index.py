@@ -1,0 +1,159 @@
+"""A large set, prepared once for many small queries."""
+
+import dataclasses
+import functools
+import mmap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from psi import _archive
+from psi._errors import InputError, require_count
+from psi._files import Drafts, StrPath, blamed_on
+from psi._items import MAX_ROWS, Items
+from psi._kernels import tags
+from psi._kernels.jit import Array, spread
+from psi._primitives.curve import Curve, make_curve
+from psi._primitives.groups import Ristretto
+from psi._primitives.randomness import Randomness
+from psi._primitives.tag_table import TagTable, tag_bytes
+from psi._primitives.voprf import Suite, split
+from psi._session import Progress
+
+DEFAULT_MAX_QUERY = 2**24
+_KEY_KIND, _KEY_VERSION = "psi index key", 1
+_STRIDE, _PIECE = 2**18, 2**11  # Items between reports of progress, and in one call.
+
+
+def key_path(path: StrPath) -> Path:
+    return Path(f"{Path(path)}.key")
+
+
+def _evaluate(key: int, digests: Array, curve: Curve, progress: Progress | None) -> Array:
+    """The first block of each OPRF output. Each thread hashes while another is in a kernel."""
+    suite = Suite(Ristretto(Curve(curve.backend, 1)), verifiable=True)
+    blocks = np.empty((len(digests), 16), np.uint8)
+
+    def work(source: Array, target: Array, part: slice) -> None:
+        for start in range(part.start, part.stop, _PIECE):
+            some = slice(start, min(start + _PIECE, part.stop))
+            outputs = b"".join(suite.evaluate(key, split(source[some])))
+            target[some] = np.frombuffer(outputs, np.uint8).reshape(-1, 64)[:, :16]
+
+    for at in range(0, len(digests), _STRIDE):
+        source, target = digests[at : at + _STRIDE], blocks[at : at + _STRIDE]
+        spread(
+            functools.partial(work, source, target),
+            len(source),
+            threads=curve.threads,
+            grain=_PIECE,
+        )
+        if progress:
+            progress(at + len(source), len(digests))
+    return blocks
+
+
+class Index:
+    """The tags of a set under a long-lived key. Make one with `build` or `load`.
+
+    The sender's has the key. A receiver's copy has only the tags, which tell it nothing until
+    the sender answers a query.
+    """
+
+    def __init__(self, table: TagTable, key: bytes | None = None) -> None:
+        self._table, self._key = table, key
+
+    @classmethod
+    def build(
+        cls,
+        items: Iterable[Any] | Items,
+        *,
+        max_query: int = DEFAULT_MAX_QUERY,
+        context: bytes = b"",
+        threads: int | None = None,
+        backend: str | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Under a new key. The tags are long enough for queries of up to `max_query` items."""
+        require_count("max_query", max_query)
+        if not isinstance(context, bytes):
+            raise InputError("context must be bytes")
+        curve = make_curve(backend, threads)
+        hashed = items if isinstance(items, Items) else Items(items, threads=threads)
+        return cls._build(hashed, min(max_query, MAX_ROWS), context, Randomness(), curve, progress)[
+            0
+        ]
+
+    @classmethod
+    def _build(
+        cls,
+        items: Items,
+        max_query: int,
+        context: bytes,
+        random: Randomness,
+        curve: Curve,
+        progress: Progress | None = None,
+    ) -> tuple[Self, Array]:
+        """Also the distinct item behind each tag, in order."""
+        suite = Suite(Ristretto(curve), verifiable=True)
+        key, width = (
+            suite.group.scalar(random.take("index/key", 64)),
+            tag_bytes(items.distinct * max_query),
+        )
+        listed, order = tags.sort(_evaluate(key, items._digests.distinct, curve, progress), width)
+        fields = dataclasses.asdict(items._encoder) | {
+            "max_query": max_query,
+            "public_key": suite.public_key(key).hex(),
+            "context": context.hex(),
+        }
+        table = TagTable.build(listed[: -tags.SPARE].reshape(-1, width), fields)
+        return cls(table, key.to_bytes(32, "little")), order
+
+    def __len__(self) -> int:
+        """The number of distinct items."""
+        return self._table.count
+
+    @property
+    def max_query(self) -> int:
+        return self._table.max_query
+
+    @property
+    def public_key(self) -> bytes:
+        """The RFC 9497 public key. Receivers who compare it know that they query the same set."""
+        return self._table.public_key
+
+    def save(self, path: StrPath) -> None:
+        """Write the tags, and if this index has its key, that to PATH.key with mode 600."""
+        if not self._key and key_path(path).exists():
+            raise InputError(f"{path}: this is a sender's index; keep the copy somewhere else")
+        with Drafts() as drafts, blamed_on(path):
+            drafts.open(path, 0o644).write(self._table.data.data)
+            if self._key:
+                fields = {"index": self._table.id, "key": self._key.hex()}
+                drafts.open(key_path(path)).write(
+                    _archive.dump(_KEY_KIND, _KEY_VERSION, fields, {})
+                )
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """With its key, if PATH.key exists. The tags are read and checked as queries need them."""
+        try:
+            with open(path, "rb") as file:
+                table = TagTable(
+                    np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+                )
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}; check the path") from None
+        except (InputError, ValueError) as error:
+            raise InputError(f"{path}: {error}") from None
+        if not key_path(path).exists():
+            return cls(table)
+        with _archive.opened_file(key_path(path), _KEY_KIND, _KEY_VERSION) as (fields, _):
+            if fields["index"] != table.id:
+                raise InputError("it is the key of another index; build the index again")
+            return cls(table, bytes.fromhex(fields["key"]))
+
+    def __repr__(self) -> str:
+        return f"<psi.Index of {len(self)} items, {'with' if self._key else 'without'} its key>"

@@ -1,0 +1,158 @@
+"""Groups of prime order, on arrays of points: what RFC 9497 needs of one, and ristretto255."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from psi._errors import ProtocolError
+from psi._kernels import edwards, ristretto
+from psi._kernels.field import Field
+from psi._kernels.jit import Array, spread
+from psi._primitives.curve import Curve
+
+_GRAIN = 64  # Points; a multiple of every lane count, and worth starting a thread for.
+_PIECE = 2**11  # Points whose limbs stay in the cache.
+INVALID = "an element is not a valid encoding, or is the identity"
+
+
+def expand_message(name: str, messages: Sequence[bytes], tag: bytes, length: int) -> list[bytes]:
+    """expand_message_xmd (RFC 9380, section 5.3.1) of each message. `tag` has under 256 bytes."""
+    new, tag = getattr(hashlib, name), tag + bytes([len(tag)])
+    padded, size = new(bytes(new().block_size)), new().digest_size
+    suffix, one = length.to_bytes(2, "big") + b"\0" + tag, b"\1" + tag
+
+    def expand(message: bytes) -> bytes:
+        state = padded.copy()
+        state.update(message + suffix)
+        first = state.digest()
+        out: bytes = new(first + one).digest()
+        while len(out) < length:
+            mixed = int.from_bytes(first) ^ int.from_bytes(out[-size:])
+            out += new(mixed.to_bytes(size) + bytes([len(out) // size + 1]) + tag).digest()
+        return out[:length]
+
+    return list(map(expand, messages))
+
+
+class Group(ABC):
+    """Points are an array with one for each index of its first axis; encodings, rows of bytes."""
+
+    name: str
+    order: int
+    hash_name: str
+    generator: bytes
+    byte_order: Literal["little", "big"]  # Of scalars.
+    uniform_bytes: int  # How many reduce to a uniform scalar.
+
+    @abstractmethod
+    def hash_to_points(self, messages: Sequence[bytes], tag: bytes) -> Array: ...
+
+    @abstractmethod
+    def decode(self, rows: Array) -> Array:
+        """Raises ProtocolError for an invalid encoding, and for the identity."""
+
+    @abstractmethod
+    def encode(self, points: Array) -> Array:
+        """The identity gives zeros."""
+
+    @abstractmethod
+    def add(self, first: Array, second: Array) -> Array: ...
+
+    @abstractmethod
+    def multiply(self, scalars: list[int], points: Array) -> Array:
+        """With one scalar for all points, or one for each."""
+
+    def combine(self, scalars: list[int], points: Array) -> Array:
+        """The sum of each point times its scalar, as an array of one."""
+        points = self.multiply(scalars, points)
+        while half := len(points) // 2:
+            sums = self.add(points[:half], points[half : 2 * half])
+            points = np.concatenate([sums, points[2 * half :]])
+        return points
+
+    def scalar(self, uniform: bytes) -> int:
+        """Never 0, and within 2^-128 of uniform if given `uniform_bytes` random bytes."""
+        return int.from_bytes(uniform) % (self.order - 1) + 1
+
+    def inverses(self, scalars: list[int]) -> list[int]:
+        """By Montgomery's trick, with one inversion for all."""
+        before, product = [], 1
+        for scalar in scalars:
+            before.append(product)
+            product = product * scalar % self.order
+        inverse = pow(product, self.order - 2, self.order)  # Euclid's steps would depend on it.
+        for i in reversed(range(len(scalars))):
+            before[i], inverse = before[i] * inverse % self.order, inverse * scalars[i] % self.order
+        return before
+
+
+class Ristretto(Group):
+    """On our kernels for every back end, since OpenSSL has no ristretto255."""
+
+    name, hash_name = "ristretto255-SHA512", "sha512"
+    order = 2**252 + 27742317777372353535851937790883648493
+    generator = bytes.fromhex("e2f2ae0a6abc4e71a884a961c500515f58e30b6aa582dd8db6a65945e08d2d76")
+    byte_order, uniform_bytes = "little", 64
+
+    def __init__(self, curve: Curve) -> None:
+        self._field, self._threads = curve.field, curve.threads
+
+    def _in_pieces(self, count: int, work: Callable[[Field, slice], Array]) -> Array:
+        pieces: dict[int, Array] = {}
+
+        def run(part: slice) -> None:
+            for start in range(part.start, max(part.stop, 1), _PIECE):
+                pieces[start] = work(self._field, slice(start, min(start + _PIECE, part.stop)))
+
+        spread(
+            run, count, threads=self._threads, grain=max(_GRAIN, min(count // 4, _PIECE) // 8 * 8)
+        )
+        return np.concatenate([pieces[start] for start in sorted(pieces)])
+
+    def adopt(self, points: Array) -> Array:
+        """Points from a saved state, which another back end may have computed."""
+        if points.shape[1:] == (4, self._field.scratch(0).shape[1]):
+            return points
+        other = Field("portable" if self._field.name == "ifma" else "ifma")
+        return self.decode(ristretto.encode(other, points))
+
+    def from_uniform(self, rows: Array) -> Array:
+        """An element of unknown logarithm from each row of 64 random bytes."""
+
+        def work(field: Field, part: slice) -> Array:
+            halves = (ristretto.map_to_points(field, rows[part, at : at + 32]) for at in (0, 32))
+            return edwards.add(field, *halves)
+
+        return self._in_pieces(len(rows), work)
+
+    def hash_to_points(self, messages: Sequence[bytes], tag: bytes) -> Array:
+        uniform = b"".join(expand_message(self.hash_name, messages, tag, 64))
+        return self.from_uniform(np.frombuffer(uniform, np.uint8).reshape(-1, 64))
+
+    def decode(self, rows: Array) -> Array:
+        def work(field: Field, part: slice) -> Array:
+            points, valid = ristretto.decode(field, rows[part])
+            if not (valid & rows[part].any(axis=1)).all():
+                raise ProtocolError(INVALID)
+            return points
+
+        return self._in_pieces(len(rows), work)
+
+    def encode(self, points: Array) -> Array:
+        return self._in_pieces(
+            len(points), lambda field, part: ristretto.encode(field, points[part])
+        )
+
+    def add(self, first: Array, second: Array) -> Array:
+        return edwards.add(self._field, first, second)
+
+    def multiply(self, scalars: list[int], points: Array) -> Array:
+        def work(field: Field, part: slice) -> Array:
+            return edwards.multiply(
+                field, scalars if len(scalars) == 1 else scalars[part], points[part]
+            )
+
+        return self._in_pieces(len(points), work)

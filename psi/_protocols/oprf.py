@@ -1,0 +1,118 @@
+"""PSI against a prepared index, by the verifiable OPRF of RFC 9497 on ristretto255.
+
+    receiver (x)                                 sender (key k, and the index of F(k, y))
+                                     <-------    the index, unless the receiver has it
+    blinded x, in a secret order     ------->
+                                     <-------    the evaluations, and a proof for each message
+    looks F(k, x) up in the index
+
+Memory starts with "index" where a side has one, the sender's "key", and for `both` its "order".
+"""
+
+import functools
+
+import numpy as np
+
+from psi._errors import InputError, ProtocolError
+from psi._kernels.jit import Array
+from psi._primitives.groups import Ristretto
+from psi._primitives.tag_table import TagTable
+from psi._primitives.voprf import PROOF_BYTES, Suite, split
+from psi._protocols import outcome
+from psi._protocols.plan import Run, Step, Steps, chunks, produce, receive
+
+_POINT = 32
+_CUT_AS = 2 * _POINT  # Half-full messages leave room for the proof.
+
+
+class _Side:
+    def __init__(self, run: Run) -> None:
+        self._run, self._suite = run, Suite(Ristretto(run.curve), verifiable=True)
+
+    @functools.cached_property
+    def _table(self) -> TagTable:
+        return TagTable(self._run.memory["index"])
+
+
+class _Receiver(_Side):
+    @functools.cached_property
+    def _order(self) -> Array:
+        return self._run.random.permutation("oprf/order", self._run.size)
+
+    def _secrets(self, part: slice) -> tuple[list[bytes], list[int]]:
+        inputs = split(self._run.items.distinct.take(self._order[part], 0))
+        uniform = split(self._run.random.array(f"oprf/blinds/{part.start}", len(inputs), 64))
+        return inputs, list(map(self._suite.group.scalar, uniform))
+
+    def blind(self, part: slice) -> Array:
+        self._run.memory[f"blinded/{part.start}"] = blinded = self._suite.blind(
+            *self._secrets(part)
+        )
+        return blinded
+
+    def accept_index(self) -> None:
+        run = self._run
+        try:
+            self._table.check_whole()
+        except InputError:
+            raise ProtocolError("the index that the peer sent is damaged") from None
+        if (self._table.id, self._table.count) != (run.peer.index, run.peer_size) or (
+            self._table.max_query < run.size
+        ):
+            raise ProtocolError("the index that the peer sent is not the one that it announced")
+
+    def look_up(self, part: slice, answer: Array) -> None:
+        memory, table = self._run.memory, self._table
+        evaluated, proof = (
+            answer[:-PROOF_BYTES].reshape(-1, _POINT),
+            answer[-PROOF_BYTES:].tobytes(),
+        )
+        blinded = memory.pop(f"blinded/{part.start}")
+        outputs = self._suite.finalize(
+            table.public_key, *self._secrets(part), blinded, evaluated, proof
+        )
+        memory.append(
+            "places", table.find(np.frombuffer(b"".join(outputs), np.uint8).reshape(-1, 64))
+        )
+
+    def record(self) -> None:
+        places = self._run.memory.pop("places")
+        outcome.record(self._run, self._order[places >= 0], places[places >= 0])
+
+
+class _Sender(_Side):
+    def answer(self, payload: Array) -> Array:
+        run, suite, blinded = self._run, self._suite, payload.reshape(-1, _POINT)
+        key = int.from_bytes(run.memory["key"], "little")
+        nonce = suite.nonce(key, blinded, run.random.take("oprf/nonce", 32))
+        evaluated, proof = suite.blind_evaluate(key, self._table.public_key, blinded, nonce)
+        return np.append(evaluated, np.frombuffer(proof, np.uint8))
+
+    def forget(self) -> None:
+        self._run.memory.pop("key")
+        self._run.memory.pop("index")
+
+
+def receiver(run: Run) -> Steps:
+    side, parts = _Receiver(run), list(chunks(run.size, _CUT_AS))
+    yield from (Step("blind", functools.partial(side.blind, part)) for part in parts)
+    if not run.hello.index:
+        yield from receive(run, "fetch", "index", run.peer.index_bytes)
+        yield Step("fetch", side.accept_index)
+    for part in parts:
+        size = _POINT * (part.stop - part.start) + PROOF_BYTES
+        yield Step("finalize", functools.partial(side.look_up, part), size)
+    yield Step("compare", side.record)
+    yield from outcome.tell_sender(run)
+
+
+def sender(run: Run) -> Steps:
+    side = _Sender(run)
+    if not run.peer.index:
+        yield from produce(
+            "fetch", run.hello.index_bytes, 1, lambda part: run.memory["index"][part]
+        )
+    for part in chunks(run.peer_size, _CUT_AS):
+        yield Step("evaluate", side.answer, _POINT * (part.stop - part.start))
+    yield Step("evaluate", side.forget)
+    yield from outcome.hear_receiver(run, lambda: run.memory.pop("order"))

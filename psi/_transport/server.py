@@ -1,0 +1,149 @@
+"""Answering queries to an index from known receivers, each within a lasting limit."""
+
+import contextlib
+import json
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from psi._errors import Error, InputError, ProtocolError, require_count
+from psi._files import StrPath, read_file, write_file
+from psi._index import Index
+from psi._parties import Sender
+from psi._transport.address import Address
+from psi._transport.direct import run
+from psi._transport.identity import Certificate, Identity
+from psi._transport.link import Link
+from psi._transport.meeting import DEFAULT_SILENCE, Meeting
+
+_log = logging.getLogger("psi")
+_VERSION = 1
+
+
+class _Usage:
+    """The items that each receiver has asked about, by its certificate's fingerprint."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self._path, self._limit = path, limit
+        with self._locked() as used:  # A file that cannot be kept should stop us now, not later.
+            self._write(used)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[dict[str, int]]:
+        """Against other threads and servers. The file is replaced, so its folder is locked."""
+        import fcntl  # Not on Windows, where the rest of psi still imports.
+
+        folder = os.open(Path(os.path.realpath(self._path)).parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield self._read()
+        finally:
+            os.close(folder)
+
+    def _read(self) -> dict[str, int]:
+        if not self._path.exists():
+            return {}
+        with contextlib.suppress(
+            ValueError, LookupError, TypeError, AttributeError, RecursionError
+        ):
+            saved = json.loads(read_file(self._path))
+            if saved["version"] == _VERSION and all(
+                type(n) is int and n >= 0 for n in saved["used"].values()
+            ):
+                return dict(saved["used"])
+        raise InputError(f"{self._path}: this is not a usage file, or is damaged or newer; mend it")
+
+    def _write(self, used: dict[str, int]) -> None:
+        write_file(self._path, json.dumps({"version": _VERSION, "used": used}, indent=2).encode())
+
+    def charge(self, peer: Certificate, items: int) -> int:
+        """Returns what is left."""
+        with self._locked() as used:
+            left = max(self._limit - used.get(peer.fingerprint, 0), 0)
+            if items > left:
+                raise ProtocolError(f"the query has {items:,} items, but its limit leaves {left:,}")
+            self._write(used | {peer.fingerprint: used.get(peer.fingerprint, 0) + items})
+            return left - items
+
+
+class _Metered(Sender):
+    """Charges for a query when its size is announced, so that breaking off gains nothing."""
+
+    charge: Callable[[int], None] | None = None
+
+    def receive(self, message: bytes) -> None:
+        super().receive(message)
+        if (charge := self.charge) and self._session.peer:
+            self.charge = None
+            charge(self._session.peer.size)
+
+
+def serve(
+    index: Index,
+    address: str | int,
+    *,
+    identity: Identity,
+    peers: Iterable[Certificate],
+    limit: int,
+    usage: StrPath,
+    silence: float = DEFAULT_SILENCE,
+    threads: int | None = None,
+    backend: str | None = None,
+    ready: Callable[[str], object] | None = None,
+    stop: threading.Event | None = None,
+) -> None:
+    """Answer one query on each link from `peers`, until interrupted or until `stop` is set.
+
+    Each may ask about `limit` items in all. The file `usage` keeps the counts.
+    """
+    listed = list(peers) if isinstance(peers, Iterable) else []
+    if (
+        not isinstance(identity, Identity)
+        or not listed
+        or {type(p) for p in listed} != {Certificate}
+    ):
+        raise InputError("pass identity=psi.Identity, and as peers a list of psi.Certificate")
+    if len(known := {peer.name: peer for peer in listed}) < len(set(listed)):
+        raise InputError("two receivers have the same name; each needs its own")
+    if not isinstance(index, Index):
+        raise InputError("serve takes a psi.Index")
+    require_count("limit", limit)
+    options: dict[str, Any] = {"threads": threads, "backend": backend}
+    Sender(index, **options)  # Refuses a copy with no key, and bad options.
+    index._table.check_whole()
+    meter, stop, links = _Usage(Path(usage), limit), stop or threading.Event(), set[Link]()
+
+    def answer(name: str, link: Link) -> None:
+        def charge(items: int) -> None:
+            left = meter.charge(known[name], items)
+            _log.info("%s asks about %s items, and has %s left", name, f"{items:,}", f"{left:,}")
+
+        try:
+            with link:
+                sender = _Metered(index, **options)
+                sender.charge = charge
+                run(sender, link)
+        except (Error, OSError) as error:
+            _log.warning("A query from %s failed: %s", name, error)
+        finally:
+            links.discard(link)
+
+    with Meeting(identity.name, identity, known, silence, once=False) as meeting:
+        bound = meeting.listen(Address.parse(address), list(known))
+        if ready:
+            ready(str(bound))
+        try:
+            while not stop.is_set():
+                meeting.changed.wait(0.1)
+                meeting.changed.clear()
+                for name, link in meeting.take():
+                    if isinstance(link, Link):
+                        link._changed = threading.Event()  # Its own thread waits on this one.
+                        links.add(link)
+                        threading.Thread(target=answer, args=(name, link), daemon=True).start()
+        finally:
+            for link in list(links):
+                link._begin_closing(KeyboardInterrupt())

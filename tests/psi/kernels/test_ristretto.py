@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import pytest
+import rbcl
+from hypothesis import given
+from hypothesis import strategies as st
+
+import psi
+from psi._kernels import field, ristretto
+from psi._kernels.jit import kernel
+from psi._primitives.curve import Curve
+from psi._primitives.groups import Ristretto
+from psi._primitives.voprf import split
+
+ORDER, P = Ristretto.order, 2**255 - 19
+scalars = st.integers(1, ORDER - 1) | st.sampled_from(
+    [1, 7, 8, 9, ORDER - 1, int("8" * 63, 16), 2**252]
+)
+uniform = st.binary(min_size=64, max_size=64)
+
+
+@pytest.fixture(params=["ifma", "portable"], scope="module")
+def group(request):
+    return Ristretto(Curve(request.param, 2))
+
+
+@pytest.fixture(scope="module")
+def vectors(data):
+    return json.loads((data / "vectors/rfc9496_ristretto255.json").read_text())
+
+
+def rows(values, width=32):
+    data = b"".join(bytes.fromhex(v) if isinstance(v, str) else v for v in values)
+    return np.frombuffer(data, np.uint8).reshape(-1, width)
+
+
+def test_rfc9496_multiples_of_the_generator(group, vectors):
+    expected = rows(case["encoding"] for case in vectors["generator_multiples"])
+    generators = group.decode(rows([group.generator] * 16))
+    assert np.array_equal(group.encode(group.multiply(list(range(16)), generators)), expected)
+    assert np.array_equal(
+        group.encode(group.add(group.decode(expected[1:-1]), generators[2:])), expected[2:]
+    )
+
+
+def test_rfc9496_invalid_encodings_and_the_identity(group, vectors):
+    invalid = [case["encoding"] for case in vectors["invalid_encodings"]]
+    assert len(invalid) == 29
+    for lane, encoding in enumerate([*invalid, bytes(32)]):
+        with pytest.raises(psi.ProtocolError, match="not a valid encoding"):
+            group.decode(rows([group.generator] * lane + [encoding, group.generator]))
+
+
+def test_rfc9496_one_way_map(group, vectors):
+    cases = vectors["one_way_map"]
+    points = group.from_uniform(rows((case["input"] for case in cases), 64))
+    assert np.array_equal(group.encode(points), rows(case["output"] for case in cases))
+
+
+@kernel
+def square_roots(kind, us, vs, flags, roots, blocks):
+    for i in range(blocks):
+        was_square, root = ristretto.sqrt_ratio(
+            field.decode(kind, us, i), field.decode(kind, vs, i)
+        )
+        field.encode(field.select(was_square, field.zero(kind), field.one(kind)), flags, i)
+        field.encode(root, roots, i)
+
+
+def test_rfc9496_square_roots(group, vectors):
+    cases = (vectors["sqrt_ratio_m1"] * 2)[:8]
+    us, vs, expected = (rows(case[name] for case in cases) for name in "uvr")
+    flags, roots = np.empty((2, 8, 32), np.uint8)
+    square_roots(group._field, us, vs, flags, roots, 8 // group._field.lanes)
+    assert np.array_equal(roots, expected)
+    assert flags[:, 0].tolist() == [case["was_square"] for case in cases]
+
+
+@given(st.lists(st.tuples(uniform, scalars), min_size=1, max_size=18))
+def test_arithmetic_agrees_with_libsodium(group, cases):
+    seeds, ks = map(list, zip(*cases, strict=True))
+    elements = [rbcl.crypto_core_ristretto255_from_hash(seed) for seed in seeds]
+    points = group.from_uniform(rows(seeds, 64))
+    assert split(group.encode(points)) == elements
+
+    def times(k, element):
+        return rbcl.crypto_scalarmult_ristretto255_allow_scalar_zero(
+            k.to_bytes(32, "little"), element
+        )
+
+    products, total = list(map(times, ks, elements)), bytes(32)
+    assert split(group.encode(group.multiply(ks, points))) == products
+    assert split(group.encode(group.multiply(ks[:1], points))) == [
+        times(ks[0], e) for e in elements
+    ]
+    for product in products:
+        total = rbcl.crypto_core_ristretto255_add(total, product)
+    assert group.encode(group.combine(ks, points)).tobytes() == total
+    assert [k * inverse % ORDER for k, inverse in zip(ks, group.inverses(ks), strict=True)] == [
+        1
+    ] * len(ks)
+
+
+@given(
+    st.lists(
+        st.integers(0, 2**254 - 1).map(lambda n: 2 * n) | st.integers(P - 20, 2**255 - 1),
+        min_size=1,
+    )
+)
+def test_the_same_encodings_are_valid_as_in_libsodium(group, numbers):
+    encodings = [n.to_bytes(32, "little") for n in numbers]
+    valid = ristretto.decode(group._field, rows(encodings))[1]
+    assert valid.tolist() == [
+        bool(rbcl.crypto_core_ristretto255_is_valid_point(e)) for e in encodings
+    ]
+
+
+def test_many_points_on_several_threads(group):
+    count = 2 * 2**11 + 13
+    multiples = group.encode(
+        group.multiply(list(range(1, count + 1)), group.decode(rows([group.generator] * count)))
+    )
+    base = rbcl.crypto_scalarmult_ristretto255_base
+    assert split(multiples) == [base(k.to_bytes(32, "little")) for k in range(1, count + 1)]
