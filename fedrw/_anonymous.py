@@ -15,7 +15,7 @@ from fedrw._blind_totals import Count, Step, table_cells
 from fedrw._plan import Plan, blaming
 from psi import ProtocolError, Stats
 from psi._shared import (
-    MAX_MESSAGE,
+    MAX_PAYLOAD,
     OVERHEAD,
     Curve,
     Digests,
@@ -50,9 +50,9 @@ class _Tally:
 
 
 class Anonymous:
-    def __init__(self, plan: Plan, items: Digests, curve: Curve) -> None:
+    def __init__(self, plan: Plan, items: Digests, curve: Curve, random: Randomness) -> None:
         self._plan, self._items, self._curve = plan, items, curve
-        self._random, self._tally, self._memory = Randomness(), _Tally(), Memory({})
+        self._random, self._tally, self._memory = random, _Tally(), Memory({})
         self._inboxes: dict[str, deque[bytes]] = {peer: deque() for peer in plan.peers}
         self._steps: list[Step] = []
         self._count: Count | None = None
@@ -107,8 +107,14 @@ class Anonymous:
                 return
             inbox = self._inboxes[peer]
             inbox.append(message)
-            if len(inbox) > self._backlog(peer):
-                raise ProtocolError("the peer sent more messages than the protocol has")
+            # A peer can say nothing more before it has our hello.
+            early = self._count is None and any(to == peer for to, _ in self._outbox)
+            if (
+                early
+                or (len(inbox) > 8 and len(inbox) > self._backlog(peer))
+                or len(message) > OVERHEAD + MAX_PAYLOAD
+            ):
+                raise ProtocolError("the peer sent more than the protocol has")
         # So that `done` is true at once if nothing is left to send.
         while self._only_listening() and self._step():
             pass
@@ -118,12 +124,11 @@ class Anonymous:
 
     def _backlog(self, peer: str) -> int:
         """How far a peer can be ahead: its points, its answers, and three slices of a table."""
-        plan, unknown = self._plan, len(self._plan.parties) - len(self._sizes)
-        cells = table_cells(
-            sum(self._sizes.values()) + unknown * plan.max_peer_items, self._tally.attempt + 1
-        )
-        rows = self._sizes[peer] + len(self._items) + 3 * cells // len(plan.parties)
-        return 64 * rows // MAX_MESSAGE + 8
+        limit, parties = self._plan.max_peer_items, self._plan.parties
+        sizes = {name: min(self._sizes.get(name, limit), limit) for name in parties}
+        cells = table_cells(len(self._items) + sum(sizes.values()), self._tally.attempt + 1)
+        rows = sizes[peer] + len(self._items) + 3 * cells // len(parties)
+        return 32 * rows // MAX_PAYLOAD + 8
 
     def _meet(self, peer: str, message: bytes) -> None:
         hello = read_greeting(_MAGIC, message)

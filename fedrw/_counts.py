@@ -17,6 +17,7 @@ from psi._shared import (
     archive,
     choose_threads,
     per_row,
+    read_file,
     require_choice,
     write_file,
 )
@@ -102,6 +103,9 @@ class Counts:
 
     def save(self, path: StrPath) -> None:
         """Write a file that only its owner can read. It holds no row, but keep it private."""
+        write_file(path, self._dump())
+
+    def _dump(self) -> bytes:
         fields = {
             "name": self.name,
             "distinct": self.distinct,
@@ -117,11 +121,19 @@ class Counts:
             arrays |= {"kept": self._kept, "of_row": self._by_peer.of_row}
             for i, (matched, copies) in enumerate(self._by_peer.shared.values()):
                 arrays |= {f"matched/{i}": matched, f"copies/{i}": copies}
-        write_file(path, archive.dump("fedrw counts", _VERSION, fields, arrays))
+        return archive.dump("fedrw counts", _VERSION, fields, arrays)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        with archive.opened_file(path, "fedrw counts", _VERSION) as (fields, arrays):
+        blob = read_file(path)
+        try:
+            return cls._restore(blob)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    @classmethod
+    def _restore(cls, blob: bytes) -> Self:
+        with archive.opened(blob, "fedrw counts", _VERSION) as (fields, arrays):
             shared = {
                 peer: (arrays[f"matched/{i}"], arrays[f"copies/{i}"])
                 for i, peer in enumerate(fields["peers"] or ())

@@ -17,13 +17,12 @@ def turn(i: int, j: int, count: int) -> int:
 class Pairwise:
     """All parties start their pairs in one global order, so none waits on another for ever."""
 
-    def __init__(self, plan: Plan, items: Digests, curve: Curve) -> None:
+    def __init__(self, plan: Plan, items: Digests, curve: Curve, random: Randomness) -> None:
         self._plan, self._items, self._curve = plan, items, curve
         self._place = {name: i for i, name in enumerate(plan.parties)}
         peers = plan.peers
         ours, count = self._place[plan.name], len(plan.parties)
         peers.sort(key=lambda peer: turn(ours, self._place[peer], count))
-        random = Randomness()
         # A seed for each pair to come, so that a saved state cannot recreate a finished one's keys.
         self._waiting = {peer: random.take(f"pair/{peer}", 32).hex() for peer in peers}
         self._early: dict[str, bytes] = {}  # From peers that came to our pair before we did.

@@ -25,6 +25,7 @@ from psi._shared import (
     Curve,
     Digests,
     Progress,
+    Randomness,
     archive,
     make_curve,
     peer_limit,
@@ -105,9 +106,14 @@ class Party:
         progress: Progress | None,
     ) -> None:
         self._greeting, self._plan, self._items, self._ledger = greeting, plan, items, ledger
-        self._engine = (Anonymous if plan.key_holders else Pairwise)(plan, items, curve)
+        self._engine = (Anonymous if plan.key_holders else Pairwise)(
+            plan, items, curve, self._randomness()
+        )
         self._progress, self._clock = progress, time.perf_counter()
         self._failure: Error | None = None
+
+    def _randomness(self) -> Randomness:
+        return Randomness()
 
     @property
     def name(self) -> str:
@@ -267,3 +273,16 @@ class Party:
     def __repr__(self) -> str:
         state = "done" if self.done else "running"
         return f"<fedrw.Party {self.name}: {len(self._items)} distinct rows, {state}>"
+
+
+class SeededParty(Party):
+    """For a framework that may run a step twice: the same seed and rows give the same bytes."""
+
+    def __init__(self, seed: bytes, texts: Iterable[Any], **options: Any) -> None:
+        self._seed = seed
+        super().__init__(texts, **options)
+        del self._seed
+
+    def _randomness(self) -> Randomness:
+        # Other rows or other settings must not meet the same keys.
+        return Randomness(self._seed).derive(self._items.fingerprint + self._plan.binding)

@@ -121,13 +121,16 @@ class Index:
 
     @property
     def public_key(self) -> bytes:
-        """The RFC 9497 public key. Receivers who compare it know that they query the same set."""
+        """The RFC 9497 public key."""
         return self._table.public_key
 
     def save(self, path: StrPath) -> None:
         """Write the tags, and if this index has its key, that to PATH.key with mode 600."""
         if not self._key and key_path(path).exists():
             raise InputError(f"{path}: this is a sender's index; keep the copy somewhere else")
+        if key_path(path).exists():  # It must be an earlier index's, not an identity's.
+            with _archive.opened_file(key_path(path), _KEY_KIND, _KEY_VERSION):
+                pass
         with Drafts() as drafts, blamed_on(path):
             drafts.open(path, 0o644).write(self._table.data.data)
             if self._key:

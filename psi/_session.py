@@ -176,7 +176,7 @@ class Session:
 
     def _plan(self, peer: Hello) -> None:
         ours = self.hello
-        # Bound to the run, so a state that is loaded against another peer reuses no key.
+        # Bound to the run, so a state that is loaded against another peer draws new keys.
         random = self._random.derive(self.run_id.hex())
         self._run = Run(self.run_id, ours, peer, self.items, random, self._curve, self._memory)
         if ours.size and peer.size:

@@ -9,6 +9,7 @@ from psi._files import (
     StrPath,
     blamed_on,
     compressing,
+    read_file,
     read_text,
     require_not_input,
     write_file,
@@ -34,6 +35,7 @@ from psi._transport.link import Kind
 from psi._transport.meeting import DEFAULT_SILENCE, Meeting, require_seconds
 from psi._wire import (
     MAX_MESSAGE,
+    MAX_PAYLOAD,
     OVERHEAD,
     Framer,
     read_greeting,
@@ -47,6 +49,7 @@ __all__ = [
     "DEFAULT_SILENCE",
     "DEFAULT_TIMEOUT",
     "MAX_MESSAGE",
+    "MAX_PAYLOAD",
     "MAX_ROWS",
     "OVERHEAD",
     "PROTOCOLS",
@@ -86,6 +89,7 @@ __all__ = [
     "pack",
     "peer_limit",
     "per_row",
+    "read_file",
     "read_greeting",
     "read_text",
     "require_agreement",

@@ -9,6 +9,8 @@ os.environ.update(
     HF_HUB_DISABLE_UPDATE_CHECK="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     HF_DATASETS_DISABLE_PROGRESS_BARS="1",
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
     OMP_NUM_THREADS="1",  # The tests run in several processes, on tiny models.
 )
 

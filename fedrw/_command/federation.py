@@ -26,6 +26,11 @@ def register(commands: Any) -> None:
         metavar="FILE",
         help="default: federation.toml",
     )
+    parser.add_argument(
+        "--relayed",
+        action="store_true",
+        help="a server such as Flower's relays, so no address is needed",
+    )
     add_settings_flags(parser)
     parser.set_defaults(run=_run)
 
@@ -42,7 +47,8 @@ def _run(flags: argparse.Namespace) -> None:
     if flags.out.suffix != ".toml":  # Which also keeps it from replacing a key.
         raise InputError(f"{flags.out}: the federation file's name must end in .toml")
     federation = Federation(settings_of(flags), tuple(map(_member, flags.parties)))
-    federation.require_reachable()
+    if not flags.relayed:
+        federation.require_reachable()
     write_file(flags.out, federation.toml().encode(), 0o644)
     for member in federation.members:
         place = member.address or "dials out"

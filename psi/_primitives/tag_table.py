@@ -17,7 +17,7 @@ from psi._kernels.sha256 import sha256
 
 _KIND, _VERSION = "psi index", 1
 _PAGE = 2**12
-_DAMAGED = "the index is damaged or cut short; fetch or build it again"
+_DAMAGED = "the index is damaged or cut short; build it again, or fetch it again (--refresh)"
 
 
 def tag_bytes(pairs: int) -> int:
@@ -92,6 +92,9 @@ class TagTable:
 
     def check_whole(self) -> None:
         self._check(np.array([0]), np.array([len(self._body)]))
+        # A sender could spoil one bucket on purpose, and see whether a query stumbles on it.
+        if (np.diff(self._starts.astype(np.int64), prepend=0, append=self.count) < 0).any():
+            raise InputError(_DAMAGED)
 
     def find(self, tags: Array) -> Array:
         """Each tag's place in the sorted list, or -1. `tags` may have bytes to spare."""

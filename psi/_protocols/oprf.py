@@ -94,6 +94,8 @@ class _Sender(_Side):
 
 
 def receiver(run: Run) -> Steps:
+    if not run.peer.index or not run.peer.index_bytes:
+        raise ProtocolError("the peer announces no index")
     side, parts = _Receiver(run), list(chunks(run.size, _CUT_AS))
     yield from (Step("blind", functools.partial(side.blind, part)) for part in parts)
     if not run.hello.index:

@@ -2,19 +2,18 @@
 
 import csv
 import functools
+import io
 import itertools
-import operator
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from psi._tables.table import Record, is_plain_name
 from psi._tables.text import Row, TextTable
 
 _MAX_CELL = 2**30
-_BLOCK = 2**14  # Characters. Few enough rows that the garbage collector stays idle.
-_Block = tuple[Sequence[int], Sequence[str], Sequence[list[str]]]  # The columns of some Rows.
+_BLOCK = 2**15  # Characters. Few enough rows that the garbage collector stays idle.
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,46 @@ class _Header:
     syntax: dict[str, Any]  # For csv.reader.
 
 
-def _simple(lines: list[str], header: _Header) -> list[list[str]] | None:
-    """The cells, at the speed of C, if each line is one whole row that starts with a value."""
+class _Block(NamedTuple):
+    numbers: Sequence[int]  # Each row's first line.
+    rows: Sequence[str]  # Each row as written, but for `ending`.
+    ending: str
+    cells: list[str]  # Of all rows, end to end.
+
+
+def _unquoted(text: str, header: _Header, first: int) -> _Block | None:
+    """By splitting alone, if no quote needs reading and every line is a whole row."""
+    mark, width, ending = (
+        header.syntax["delimiter"],
+        len(header.names),
+        "\r\n" if "\r" in text else "\n",
+    )
+    if '"' in text or header.syntax["skipinitialspace"]:
+        return None
+    *lines, rest = text.split(ending)
+    if rest or (ending != "\n" and not text.count("\r") == text.count("\n") == len(lines)):
+        return None
+    if width == 1:
+        return (
+            None if mark in text else _Block(range(first, first + len(lines)), lines, ending, lines)
+        )
+    if set(map(str.count, lines, itertools.repeat(mark))) != {width - 1}:
+        return None
+    return _Block(range(first, first + len(lines)), lines, ending, mark.join(lines).split(mark))
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()  # str.splitlines cuts at more than line ends.
+
+
+def _one_row_a_line(lines: list[str], header: _Header, first: int) -> _Block | None:
     try:
         rows = list(csv.reader(lines, **header.syntax))
     except csv.Error:
         return None
-    whole = len(rows) == len(lines) and set(map(len, rows)) == {len(header.names)}
-    return rows if whole and all(map(str.strip, map(operator.itemgetter(0), rows))) else None
+    if len(rows) != len(lines) or set(map(len, rows)) != {len(header.names)}:
+        return None
+    return _Block(range(first, first + len(lines)), lines, "", list(itertools.chain(*rows)))
 
 
 class Delimited(TextTable):
@@ -99,26 +130,23 @@ class Delimited(TextTable):
                 first,
             )
 
-    def _blocks(self, *, parse: bool = True) -> Iterator[_Block]:
-        """The rows, many at a time. Without `parse`, a block may come without its cells."""
+    def _blocks(self) -> Iterator[_Block]:
+        """The rows, many at a time. Only an irregular stretch is read row by row in Python."""
         if not (header := self._header):
             return
         with self._text() as text:
             number = 1 + sum(1 for _ in itertools.islice(text, header.lines))
-            while lines := text.readlines(_BLOCK):
-                cells = [] if not parse and number in self._regular else _simple(lines, header)
-                if cells is None:
-                    block, used = self._row_by_row(lines, text, header, number)
+            while stretch := text.read(_BLOCK) + text.readline():
+                block = _unquoted(stretch, header, number)
+                block = block or _one_row_a_line(_lines(stretch), header, number)
+                if block and all(
+                    map(str.strip, block.cells[:: len(header.names)])
+                ):  # None is blank.
+                    used = len(block.rows)
                 else:
-                    self._regular.add(number)
-                    block, used = (range(number, number + len(lines)), lines, cells), len(lines)
+                    block, used = self._row_by_row(_lines(stretch), text, header, number)
                 yield block
                 number += used
-
-    @functools.cached_property
-    def _regular(self) -> set[int]:
-        """The first lines of the blocks that are known to have one row on each line."""
-        return set()
 
     def _row_by_row(
         self, lines: list[str], rest: Iterator[str], header: _Header, start: int
@@ -135,16 +163,19 @@ class Delimited(TextTable):
             if (used := used + span) >= len(lines):
                 break
         numbers, raws, values = zip(*rows, strict=True) if rows else ((), (), ())
-        return (numbers, raws, values), used
+        return _Block(numbers, raws, "", list(itertools.chain(*values))), used
 
     def _rows(self) -> Iterator[Row]:
-        return itertools.chain.from_iterable(zip(*block, strict=True) for block in self._blocks())
+        width = len(self._header.names) if self._header else 0
+        for numbers, rows, ending, cells in self._blocks():
+            for i, (number, row) in enumerate(zip(numbers, rows, strict=True)):
+                yield number, row + ending, cells[i * width : (i + 1) * width]
 
     def _excerpt(self, chosen: Iterator[bool]) -> Iterator[str]:
         with self._text() as text:
             yield "".join(itertools.islice(text, self._header.lines if self._header else 0))
-        for _, raws, _ in self._blocks(parse=False):
-            yield "".join(itertools.compress(raws, chosen))
+        for block in self._blocks():
+            yield block.ending.join([*itertools.compress(block.rows, chosen), ""])
 
     def _fit(self, cells: list[str], names: list[str], line: int) -> list[str]:
         """Spreadsheets leave delimiters at the ends of lines. No other misfit is safe to read."""
@@ -173,8 +204,11 @@ class Delimited(TextTable):
         if not self._header:
             return iter(())
         self._refuse(self._header.names, reserved, self._header.lines)
-        pick = operator.itemgetter(*map(self._header.names.index, columns))
-        return itertools.chain.from_iterable(map(pick, cells) for _, _, cells in self._blocks())
+        places, width = list(map(self._header.names.index, columns)), len(self._header.names)
+        picked = ([block.cells[place::width] for place in places] for block in self._blocks())
+        return itertools.chain.from_iterable(
+            values[0] if len(values) == 1 else zip(*values, strict=True) for values in picked
+        )
 
     def records(self) -> Iterator[Record]:
         names = self._header.names if self._header else []

@@ -59,6 +59,17 @@ class Certificate:
         """The SHA-256 of the certificate, in hex."""
         return hashlib.sha256(self._der).hexdigest()
 
+    def _signed(self, data: bytes, signature: bytes) -> bool:
+        from cryptography import exceptions, x509
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        key = x509.load_der_x509_certificate(self._der).public_key()
+        with contextlib.suppress(exceptions.InvalidSignature):
+            if isinstance(key, Ed25519PublicKey):
+                key.verify(signature, data)
+                return True
+        return False
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Certificate) and self._der == other._der
 
@@ -141,6 +152,15 @@ class Identity:
                 f"{path}: this is not a .key file from `psi keygen`; pass that one"
             ) from None
         return identity
+
+    def _sign(self, data: bytes) -> bytes:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+        key = load_pem_private_key(self._key, None)
+        if not isinstance(key, Ed25519PrivateKey):
+            raise InputError("only a key from `psi keygen` can sign")
+        return key.sign(data)
 
     def __repr__(self) -> str:
         return f"<psi.Identity of {self.name}>"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from psi._errors import Error, InputError, ProtocolError, require_count
+from psi._errors import Error, InputError, LinkError, ProtocolError, require_count
 from psi._files import StrPath, read_file, write_file
 from psi._index import Index
 from psi._parties import Sender
@@ -21,6 +21,7 @@ from psi._transport.meeting import DEFAULT_SILENCE, Meeting
 
 _log = logging.getLogger("psi")
 _VERSION = 1
+_LINKS_EACH = 16  # So that one receiver cannot use up the server.
 
 
 class _Usage:
@@ -40,6 +41,7 @@ class _Usage:
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
             yield self._read()
+            os.fsync(folder)  # Or a loss of power could undo a charge.
         finally:
             os.close(folder)
 
@@ -114,7 +116,7 @@ def serve(
     options: dict[str, Any] = {"threads": threads, "backend": backend}
     Sender(index, **options)  # Refuses a copy with no key, and bad options.
     index._table.check_whole()
-    meter, stop, links = _Usage(Path(usage), limit), stop or threading.Event(), set[Link]()
+    meter, stop, links = _Usage(Path(usage), limit), stop or threading.Event(), dict[Link, str]()
 
     def answer(name: str, link: Link) -> None:
         def charge(items: int) -> None:
@@ -129,7 +131,7 @@ def serve(
         except (Error, OSError) as error:
             _log.warning("A query from %s failed: %s", name, error)
         finally:
-            links.discard(link)
+            del links[link]
 
     with Meeting(identity.name, identity, known, silence, once=False) as meeting:
         bound = meeting.listen(Address.parse(address), list(known))
@@ -142,7 +144,10 @@ def serve(
                 for name, link in meeting.take():
                     if isinstance(link, Link):
                         link._changed = threading.Event()  # Its own thread waits on this one.
-                        links.add(link)
+                        if list(links.values()).count(name) >= _LINKS_EACH:
+                            link._begin_closing(LinkError("too many queries at once"))
+                            continue
+                        links[link] = name
                         threading.Thread(target=answer, args=(name, link), daemon=True).start()
         finally:
             for link in list(links):

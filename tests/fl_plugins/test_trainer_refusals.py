@@ -177,7 +177,9 @@ def test_misuse(tmp_path):
             reweight(trainer, **options)
 
 
-@pytest.mark.parametrize(("extra", "module"), [("pytorch", "torch"), ("huggingface", "datasets")])
+@pytest.mark.parametrize(
+    ("extra", "module"), [("pytorch", "torch"), ("huggingface", "datasets"), ("flower", "flwr")]
+)
 def test_a_missing_extra_names_its_install_command(extra, module):
     script = f"import sys; sys.modules[{module!r}] = None; import fl_plugins.{extra}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -81,6 +81,12 @@ def rows(weights=WEIGHTS, seed=0):
     return made
 
 
+def tokenized(texts, weights):
+    ids = [[*map(WORDS.index, text.split()), 1] for text in texts]
+    pairs = zip(ids, weights, strict=True)
+    return [{"input_ids": x, "labels": x, "sample_weight": float(weight)} for x, weight in pairs]
+
+
 def arguments(folder, config=hf.TrainingArguments, *, batch=2, accumulate=4, **more):
     """One step of plain SGD at rate 1, so that the change in the weights is the gradient."""
     defaults = {

@@ -105,6 +105,22 @@ def test_a_damaged_index_is_not_accepted_from_the_sender(index):
         query([1], psi.Index(TagTable(data), index._key))
 
 
+def test_a_spoilt_bucket_is_refused_whatever_the_query(index):
+    tags = np.zeros((3000, 10), np.uint8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "searchsorted", lambda _, edges: np.where(edges == 7, 0, 3000))
+        table = TagTable.build(tags, FIELDS | {"public_key": index.public_key.hex()})
+    with pytest.raises(psi.ProtocolError, match="damaged"):
+        query([1], psi.Index(table, index._key))
+
+
+def test_an_identity_is_not_overwritten(index):
+    psi.Identity.generate("a").save("a.key")
+    with pytest.raises(psi.InputError, match=r"a\.key"):
+        index.save("a")
+    assert psi.Identity.load("a.key").name == "a"
+
+
 def test_a_key_must_be_that_of_its_index(index):
     index.save("a.index")
     psi.Index.build(["x"]).save("b.index")

@@ -1,7 +1,9 @@
 import gzip
+import io
 import json
 import tracemalloc
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -175,3 +177,29 @@ def test_a_file_that_changes_between_passes_is_refused(table):
     source.path.write_text("a\nb\n")
     with pytest.raises(psi.InputError, match="changed during the run"):
         list(source.records())
+
+
+@given(
+    st.integers(1, 3).flatmap(
+        lambda width: st.lists(
+            st.tuples(*[st.text('ab"\n\r,\x0c', max_size=3).map("k{}".format)] * width)
+            | st.tuples(*[st.just("k")] * width),
+            min_size=1,
+        )
+    ),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(1, 40),
+)
+def test_every_way_of_reading_a_stretch_agrees(table, monkeypatch, rows, ending, block):
+    monkeypatch.setattr("psi._tables.delimited._BLOCK", block)
+    names = list("xyz"[: len(rows[0])])
+
+    def line(cells):
+        quoted = (c if c.isalpha() else '"' + c.replace('"', '""') + '"' for c in cells)
+        return ",".join(quoted) + ending
+
+    source = table("a.csv", "".join(map(line, [names, *rows])))
+    assert [tuple(record.values()) for record in source.records()] == rows
+    assert keys(source, names[-1]) == [row[-1] for row in rows]
+    source.copy_rows(np.arange(len(rows)) % 2 == 0, out := io.BytesIO())
+    assert out.getvalue().decode() == "".join(map(line, [names, *rows[::2]]))

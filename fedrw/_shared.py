@@ -1,0 +1,18 @@
+"""Every private name that `fl_plugins` uses. Nothing outside this distribution may rely on them."""
+
+from fedrw._anonymous import DROPOUT
+from fedrw._federation import Federation
+from fedrw._party import SeededParty
+from fedrw._settings import Settings, roster
+from psi._shared import StrPath, require_count, require_seconds
+
+__all__ = [
+    "DROPOUT",
+    "Federation",
+    "SeededParty",
+    "Settings",
+    "StrPath",
+    "require_count",
+    "require_seconds",
+    "roster",
+]

@@ -1,0 +1,80 @@
+"""Signed ephemeral keys, and the envelopes in which clients write to each other."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from fedrw import ProtocolError
+
+SIGNED = b"fedrw/1/flower/offer\n"  # Keeps these signatures apart from the key's other uses.
+
+
+class Offer(NamedTuple):
+    count_id: str
+    name: str
+    mode: str
+    key: str  # An X25519 public key for this count, in hex.
+
+    def write(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @classmethod
+    def read(cls, data: bytes) -> Self:
+        try:
+            offer = cls(*json.loads(data[:2048]))
+            if (
+                all(type(field) is str and field.isprintable() for field in offer)
+                and offer.write() == data
+            ):
+                return offer
+        except (ValueError, TypeError, RecursionError):
+            pass
+        raise ProtocolError("a party's offer is malformed")
+
+
+def public_key(secret: bytes) -> str:
+    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw().hex()
+
+
+class Channel:
+    """From one party to another, for one count.
+
+    AES-GCM-SIV, because a handler that is run again uses a nonce again.
+    """
+
+    def __init__(self, secret: bytes, peer: Offer, author: Offer, reader: Offer) -> None:
+        try:
+            theirs = X25519PublicKey.from_public_bytes(bytes.fromhex(peer.key))
+            shared = X25519PrivateKey.from_private_bytes(secret).exchange(theirs)
+        except ValueError:
+            raise ProtocolError(f"party {peer.name}'s key is malformed, or of low order") from None
+        self._author = author.name
+        self._route = hashlib.sha256(author.write() + b"\n" + reader.write()).digest()
+        self._cipher = AESGCMSIV(
+            HKDF(SHA256(), 32, self._route, b"fedrw/1/flower/seal").derive(shared)
+        )
+
+    def seal(self, step: int, messages: Sequence[bytes], *, last: bool) -> bytes:
+        """`last` says that no more envelopes will follow, so that a missing one is noticed."""
+        body = b"".join([bytes([last]), *(len(m).to_bytes(4, "little") + m for m in messages)])
+        return self._cipher.encrypt(step.to_bytes(12, "little"), body, self._route)
+
+    def open(self, step: int, envelope: bytes) -> tuple[list[bytes], bool]:
+        try:
+            body = self._cipher.decrypt(step.to_bytes(12, "little"), envelope, self._route)
+        except (InvalidTag, ValueError):
+            raise ProtocolError(
+                f"party {self._author}'s message was changed, replayed or misdelivered"
+            ) from None
+        messages, at = [], 1
+        while at < len(body):
+            start, at = at + 4, at + 4 + int.from_bytes(body[at : at + 4], "little")
+            messages.append(body[start:at])
+        return messages, body[:1] == b"\1"
