@@ -128,8 +128,12 @@ def main() -> None:
             {"vole": "RR22"}.get(protocol, "ECDH"),
         )
     seen: dict[str, list[Figures]] = {name: [] for name in runs}
+    sets, in_memory = two_sets(size), []
     with inputs(size) as place:
         for _ in range(options.repeats):
+            if "vole" in protocols:
+                work = {"": lambda: psi.intersect(*sets, protocol="vole")}
+                in_memory.append(interleaved(work, 3)[""].wall)
             for name, run in runs.items():
                 seen[name].append(run_once(*run, *place))
     medians = {
@@ -149,8 +153,11 @@ def main() -> None:
             "<= 0.75",
         )
     if "vole" in protocols:
-        ours, theirs, sets = medians["psi vole"], medians["spu vole"], two_sets(size)
-        memory = interleaved({"": lambda: psi.intersect(*sets, protocol="vole")}, 5)[""].wall
+        ours, theirs, memory = (
+            medians["psi vole"],
+            medians["spu vole"],
+            statistics.median(in_memory),
+        )
         report(
             "vole, CSV to CSV: times faster than spu", theirs.wall / ours.wall, ">= 4", "goal 10"
         )

@@ -63,7 +63,7 @@ class Federation:
         text = read_text(path)
         try:
             table = tomllib.loads(text)
-            if table.pop("version", _VERSION) != _VERSION:
+            if str(table.pop("version", _VERSION)) != str(_VERSION):
                 raise InputError("it was written by a newer release; upgrade fedrw to open it")
             _require_keys(table, [*(field.name for field in dataclasses.fields(Settings)), "party"])
             if not isinstance(entries := table.pop("party", None), list):

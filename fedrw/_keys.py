@@ -45,16 +45,22 @@ def _normalized(text: str) -> str:
 MATCHES = {"exact": _exact, "normalized": _normalized}
 
 
-def hash_rows(rows: Iterable[Any], match: str, threads: int) -> Digests:
-    """Read the rows once, and keep only their digests."""
+def iter_rows(rows: Any) -> Iterator[Any]:
+    """Python values from any container of rows."""
     require_rows(rows)
-    return Digests.hash(_keys(rows, MATCHES[match]), threads)
-
-
-def _keys(rows: Any, clean: Callable[[str], str]) -> Iterator[Packed]:
     if isinstance(rows, pa.Array | pa.ChunkedArray):
         slices = [rows[at : at + 2**11] for at in range(0, len(rows), 2**11)]
-        rows = itertools.chain.from_iterable(part.to_pylist() for part in slices)
+        return itertools.chain.from_iterable(part.to_pylist() for part in slices)
+    iterator: Iterator[Any] = iter(rows)
+    return iterator
+
+
+def hash_rows(rows: Iterable[Any], match: str, threads: int) -> Digests:
+    """Read the rows once, and keep only their digests."""
+    return Digests.hash(_keys(iter_rows(rows), MATCHES[match]), threads)
+
+
+def _keys(rows: Iterator[Any], clean: Callable[[str], str]) -> Iterator[Packed]:
     for batch, start in numbered_batches(rows):
         if set(map(type, batch)) == {str}:
             yield Encoder().values(list(map(clean, batch)), start)

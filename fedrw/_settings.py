@@ -8,13 +8,14 @@ from typing import Any
 from fedrw._keys import MATCHES
 from psi import InputError, ProtocolError
 from psi._shared import (
+    PROTOCOLS,
     read_greeting,
     require_agreement,
     require_choice,
-    require_protocol,
     write_greeting,
 )
 
+PAIR_PROTOCOLS = ("auto", *(name for name, p in PROTOCOLS.items() if "counts" in p.reveals))
 MODES = ("pairwise", "anonymous")
 MAX_PARTIES = 1000
 _MAGIC = b"fedrw"
@@ -28,7 +29,7 @@ class Settings:
     key_holders: Sequence[str] | None = None  # In anonymous mode; None is everyone.
 
     def __post_init__(self) -> None:
-        require_protocol(self.protocol, "counts")
+        require_choice("protocol", self.protocol, PAIR_PROTOCOLS)
         require_choice("mode", self.mode, MODES)
         require_choice("match", self.match, tuple(MATCHES))
         if self.mode == "anonymous" and self.protocol != "auto":

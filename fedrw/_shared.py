@@ -2,6 +2,7 @@
 
 from fedrw._anonymous import DROPOUT
 from fedrw._federation import Federation
+from fedrw._keys import iter_rows
 from fedrw._party import SeededParty
 from fedrw._settings import Settings, roster
 from psi._shared import StrPath, require_count, require_seconds
@@ -12,6 +13,7 @@ __all__ = [
     "SeededParty",
     "Settings",
     "StrPath",
+    "iter_rows",
     "require_count",
     "require_seconds",
     "roster",

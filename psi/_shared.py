@@ -23,7 +23,7 @@ from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_terms, peer_limit
 from psi._primitives.curve import Curve, make_curve
 from psi._primitives.groups import Ristretto
 from psi._primitives.randomness import Randomness
-from psi._protocols import PROTOCOLS, require_protocol
+from psi._protocols import PROTOCOLS
 from psi._protocols.plan import Memory, chunks
 from psi._session import Progress, Session
 from psi._tables import format_of, open_table, unzipped
@@ -97,7 +97,6 @@ __all__ = [
     "require_count",
     "require_kinds",
     "require_not_input",
-    "require_protocol",
     "require_rows",
     "require_seconds",
     "sha256_rows",

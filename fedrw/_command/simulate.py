@@ -9,10 +9,10 @@ from typing import Any
 from fedrw._command import samples, summary
 from fedrw._command.naming import name_files
 from fedrw._keys import MATCHES
-from fedrw._settings import MODES, Settings
+from fedrw._settings import MODES, PAIR_PROTOCOLS, Settings
 from fedrw._simulate import run_all
 from psi import InputError
-from psi._shared import PROTOCOLS, Drafts, open_table, options, require_not_input, terminal
+from psi._shared import Drafts, open_table, options, require_not_input, terminal
 
 
 def add_settings_flags(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +25,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
         metavar="A,B,...",
         help="two or more parties, for anonymous mode (default: all)",
     )
-    group.add_argument(
-        "--protocol", choices=("auto", *PROTOCOLS), default="auto", help="default: auto"
-    )
+    group.add_argument("--protocol", choices=PAIR_PROTOCOLS, default="auto", help="default: auto")
 
 
 def settings_of(flags: argparse.Namespace) -> Settings:

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from fedrw import Counts, Error, InputError, LinkError, ProtocolError
-from fedrw._shared import Federation, Settings, StrPath
+from fedrw._shared import Federation, Settings, StrPath, iter_rows
 from fl_plugins.flower import _steps
 from fl_plugins.flower._policy import Policy
 from fl_plugins.flower._records import ABORT, ACTION, Fields, content, fields_of, one
@@ -25,6 +25,7 @@ LoadRows = Callable[[Context], Iterable[Any]]
 _SESSION, _LATEST, _REPLY, _COUNTS = (
     f"fedrw.{name}" for name in ("session", "latest", "reply", "counts")
 )
+_MAX_STATE = 2**31 - 2 * _steps.MAX_PAYLOAD  # Flower keeps the state, with a reply, in one message.
 _log = logging.getLogger("fedrw")
 # Each message runs in a new process, which registers again. A node's own entry matters only
 # where one process runs several different apps.
@@ -35,10 +36,21 @@ def _for_node(value: Any, context: Context) -> Any:
     return value(context) if callable(value) else value
 
 
+def _guarded(load_rows: LoadRows, context: Context) -> Iterator[Any]:
+    """The rows. Whatever the user's code raises loses its text, which may hold one."""
+    try:
+        yield from iter_rows(load_rows(context))
+    except (Exception, SystemExit) as error:
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        _log.error("Reading the rows failed with %s:\n%s", type(error).__name__, frames)
+        raise InputError(f"load_rows gave {type(error).__name__}; see the node's log") from None
+
+
 def _digest(request: Fields) -> bytes:
     state = hashlib.sha256()
     for name, value in sorted(request.items()):
-        for part in name, *(value if isinstance(value, list) else [value]):
+        parts = value if isinstance(value, list) else [value]
+        for part in name, len(parts), *parts:
             data = part if isinstance(part, bytes) else repr(part).encode()
             state.update(hashlib.sha256(data).digest())
     return state.digest()
@@ -49,6 +61,7 @@ class _Handler:
     load_rows: LoadRows
     policy: Callable[[Context], Policy]
     options: dict[str, Any]
+    allow_missing: bool
 
     def __call__(self, message: Message, context: Context) -> Message:
         try:
@@ -59,7 +72,7 @@ class _Handler:
             text = (
                 str(error)
                 if isinstance(error, Error)
-                else f"{type(error).__name__}; see the node's log"
+                else f"{type(error).__name__}; see the traceback in the node's log"
             )
             _log.error(
                 "The count failed: %s\n%s", text, "".join(traceback.format_tb(error.__traceback__))
@@ -94,6 +107,8 @@ class _Handler:
         state[_LATEST] = ConfigRecord({"count": count, "step": step, "request": _digest(request)})
         state[_REPLY] = ConfigRecord(dict(reply))
         if result is None:
+            if len(session.party) + sum(map(len, session.unsent)) > _MAX_STATE:
+                raise InputError("the count is too large for Flower's state; use direct links")
             state[_SESSION] = ConfigRecord(dataclasses.asdict(session))
         else:
             state[_COUNTS] = ConfigRecord({"run": str(context.run_id), "counts": result._dump()})
@@ -103,11 +118,19 @@ class _Handler:
     def _continue(
         self, session: _steps.Session, request: Fields, context: Context
     ) -> tuple[Fields, Counts | None]:
+        if request.get("lost") and not self.allow_missing:
+            raise ProtocolError(
+                "the server leaves a party out, and this client does not allow that"
+            )
         if request["step"] > 1:
             return _steps.relay(session, request, self.options)
         _loaders[context.node_id] = self.load_rows
         return _steps.start(
-            session, self.policy(context), request, lambda: self.load_rows(context), self.options
+            session,
+            self.policy(context),
+            request,
+            lambda: _guarded(self.load_rows, context),
+            self.options,
         )
 
 
@@ -123,6 +146,7 @@ def register(
     mode: str | None = None,
     match: str | None = None,
     key_holders: Sequence[str] | None = None,
+    allow_missing: bool = True,
     max_peer_items: int = 2**26,
     threads: int | None = None,
     backend: str | None = None,
@@ -156,7 +180,7 @@ def register(
         return Policy(listed.member_for(key).name, listed.settings, key, listed)
 
     options = {"max_peer_items": max_peer_items, "threads": threads, "backend": backend}
-    client_app.query(ACTION)(_Handler(load_rows, policy, options))
+    client_app.query(ACTION)(_Handler(load_rows, policy, options, allow_missing))
     _loaders[None] = load_rows
 
 
@@ -171,11 +195,11 @@ def counts(context: Context) -> Counts:
         )
     result = Counts._restore(record["counts"])
     try:
-        result.check(load_rows(context))
-    except Error:
-        raise
-    except Exception as error:
-        raise InputError(f"load_rows raised {type(error).__name__}") from None
+        result.check(_guarded(load_rows, context))
+    except InputError:  # Its text has the number of rows, and would reach the server.
+        raise InputError(
+            "the rows cannot be read, or were changed or reordered since they were counted"
+        ) from None
     if result.partial:
         warnings.warn(f"the counts leave out {', '.join(result.missing)}", stacklevel=2)
     return result

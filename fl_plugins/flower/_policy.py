@@ -9,7 +9,7 @@ from fedrw._shared import Federation, Settings, roster
 from fl_plugins.flower._sealing import SIGNED, Offer
 from psi import Identity
 
-# From what reveals the most to what reveals the least.
+# From weakest to strictest, by what a peer learns of the samples that it holds itself.
 _STRICTNESS = {"mode": ["pairwise", "anonymous"], "match": ["normalized", "exact"]}
 
 

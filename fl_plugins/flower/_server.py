@@ -4,7 +4,7 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from flwr.app import Message
@@ -137,10 +137,10 @@ class _Relay:
             }
         return requests
 
-    def abort(self) -> None:
+    def abort(self, nodes: Collection[int]) -> None:
         """Have the nodes erase their secrets, and any counts, which others now lack."""
         with contextlib.suppress(Exception):  # The failure that led here is the one to report.
-            self._send(ABORT, {node: {} for node in self.names}, min(self._timeout, _ABORT_SECONDS))
+            self._send(ABORT, {node: {} for node in nodes}, min(self._timeout, _ABORT_SECONDS))
 
 
 def count_duplicates(
@@ -164,8 +164,10 @@ def count_duplicates(
     relay = _Relay(grid, _wait_for_nodes(grid, parties, timeout), timeout, allow_missing is True)
     try:
         relay.run({"parties": parties, "mode": mode or "", "match": match or ""})
-    except Error:
-        relay.abort()
+    except BaseException:
+        relay.abort(relay.names)
         raise
+    if relay.missing:
+        relay.abort(relay.missing)
     present = {node: name for node, name in relay.names.items() if node not in relay.missing}
     return Summary(present, relay.missing, relay.steps, relay.relayed, time.perf_counter() - start)

@@ -262,11 +262,34 @@ def test_no_text_of_a_clients_exception_reaches_the_server(error, caplog):
 
     grid = Grid()
     grid.rows["b"] = rows()
-    grid.fails(fedrw.InputError, rf"\(party b\): {type(error).__name__}; see the node's log$")
+    grid.fails(
+        fedrw.InputError,
+        rf"\(party b\): load_rows gave {type(error).__name__}; see the node's log$",
+    )
     assert (
         "secret 1"
         not in str([dict(reply.content["fedrw"]) for *_, reply in grid.history]) + caplog.text
     )
+
+
+def test_a_node_that_was_left_out_erases_its_secrets_and_a_client_may_refuse_that():
+    def late_once(grid):
+        send = grid.send_and_receive
+
+        def without_c(messages, *, timeout):
+            late = messages[0].content["fedrw"]["step"] == 2
+            return [
+                r for r in send(messages, timeout=0) if not late or r.metadata.src_node_id != 13
+            ]
+
+        grid.send_and_receive = without_c
+        return grid
+
+    grid = late_once(Grid())
+    assert list(grid.count(allow_missing=True).missing) == [13]
+    assert list(grid.contexts["c"].state) == ["fedrw.latest"]
+    strict = late_once(Grid(pinned=False, allow_missing=False))
+    strict.fails(fedrw.ProtocolError, "does not allow", allow_missing=True)
 
 
 def test_a_node_whose_app_does_not_register():

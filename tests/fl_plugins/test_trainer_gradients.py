@@ -293,7 +293,9 @@ def test_resuming_keeps_the_weights_in_force(tmp_path, make):
         return reweight(make(tmp_path, tiny.model(), tiny.rows(), **saving))
 
     trainer().train()
-    halfway = hf.LlamaForCausalLM.from_pretrained(tmp_path / "checkpoint-1").to(tiny.DEVICE)
+    halfway = hf.LlamaForCausalLM.from_pretrained(tmp_path / "checkpoint-1", use_kernels=False).to(
+        tiny.DEVICE
+    )
     resumed = trainer()
     gradient = first_gradient(resumed, resume_from_checkpoint=str(tmp_path / "checkpoint-1"))
     assert error(gradient, by_hand(halfway, tiny.rows())[0]) < 1e-5
