@@ -70,7 +70,8 @@ def test_counting_in_both_modes_and_a_round_of_fedavg(tmp_path, monkeypatch):
     assert tiny.error(start - tiny.flat(net.parameters()), change / weight) < 1e-5
 
 
-@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("real", [False, True])
 def test_the_example(tmp_path, real):
     tiny.model().save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
