@@ -14,6 +14,7 @@ from psi import InputError, Stats
 from psi._shared import (
     Array,
     StrPath,
+    about_file,
     archive,
     choose_threads,
     per_row,
@@ -126,10 +127,8 @@ class Counts:
     @classmethod
     def load(cls, path: StrPath) -> Self:
         blob = read_file(path)
-        try:
+        with about_file(path):
             return cls._restore(blob)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
 
     @classmethod
     def _restore(cls, blob: bytes) -> Self:

@@ -168,10 +168,11 @@ class Network:
             self._state.save(self._peers[name], self._theirs[name].token, overlaps[name])
             _log.info("Finished with party %s", name)
             self._end(name)
-        if self._party.done:  # An anonymous count ends with all peers at once.
-            for name in (fresh := self._links.keys() - self._finished | fresh) - self._finished:
-                self._end(name)
-        return bool(fresh)
+        # An anonymous count has no pairs, and ends with all peers at once.
+        remaining = self._links.keys() - self._finished if self._party.done else set()
+        for name in remaining:
+            self._end(name)
+        return bool(fresh or remaining)
 
     def _end(self, name: str) -> None:
         self._finished.add(name)

@@ -5,9 +5,10 @@ from fedrw._federation import Federation
 from fedrw._keys import iter_rows
 from fedrw._party import SeededParty
 from fedrw._settings import Settings, roster
-from psi._shared import StrPath, require_count, require_seconds
+from psi._shared import DEFAULT_MAX_PEER_ITEMS, StrPath, require_count, require_seconds
 
 __all__ = [
+    "DEFAULT_MAX_PEER_ITEMS",
     "DROPOUT",
     "Federation",
     "SeededParty",

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from psi._errors import InputError
-from psi._files import StrPath, read_file
+from psi._files import StrPath, about_file, read_file
 from psi._kernels.jit import Array
 
 _MAGIC = b"fedrw\0"
@@ -39,11 +39,8 @@ def dump(kind: str, version: int, fields: Fields, arrays: Mapping[str, Array]) -
 @contextlib.contextmanager
 def opened_file(path: StrPath, kind: str, version: int) -> Iterator[tuple[Fields, Arrays]]:
     blob = read_file(path)
-    try:
-        with opened(blob, kind, version) as content:
-            yield content
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    with about_file(path), opened(blob, kind, version) as content:
+        yield content
 
 
 @contextlib.contextmanager

@@ -78,6 +78,15 @@ def blamed_on(path: StrPath) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
+@contextlib.contextmanager
+def about_file(path: StrPath) -> Iterator[None]:
+    """Put a file's name before an error about its content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
 def write_file(path: StrPath, data: bytes, mode: int = 0o600) -> None:
     with Drafts() as drafts, blamed_on(path):
         drafts.open(path, mode).write(data)

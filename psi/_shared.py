@@ -7,6 +7,7 @@ from psi._errors import RowError, require_choice, require_count
 from psi._files import (
     Drafts,
     StrPath,
+    about_file,
     blamed_on,
     compressing,
     read_file,
@@ -71,6 +72,7 @@ __all__ = [
     "Session",
     "StrPath",
     "Table",
+    "about_file",
     "archive",
     "blamed_on",
     "bloom",

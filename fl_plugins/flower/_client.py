@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
 from fedrw import Counts, Error, InputError, LinkError, ProtocolError
-from fedrw._shared import Federation, Settings, StrPath, iter_rows
+from fedrw._shared import DEFAULT_MAX_PEER_ITEMS, Federation, Settings, StrPath, iter_rows
 from fl_plugins.flower import _steps
 from fl_plugins.flower._policy import Policy
 from fl_plugins.flower._records import ABORT, ACTION, Fields, content, fields_of, one
@@ -129,7 +129,7 @@ class _Handler:
             session,
             self.policy(context),
             request,
-            lambda: _guarded(self.load_rows, context),
+            _guarded(self.load_rows, context),
             self.options,
         )
 
@@ -147,7 +147,7 @@ def register(
     match: str | None = None,
     key_holders: Sequence[str] | None = None,
     allow_missing: bool = True,
-    max_peer_items: int = 2**26,
+    max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
     threads: int | None = None,
     backend: str | None = None,
 ) -> None:

@@ -7,7 +7,7 @@ the envelopes of the one before. All that a step leaves for the next is in `Sess
 import hmac
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +50,7 @@ def start(
     session: Session,
     policy: Policy,
     request: Fields,
-    load_rows: Callable[[], Iterable[Any]],
+    rows: Iterable[Any],
     options: dict[str, Any],
 ) -> tuple[Fields, Counts | None]:
     ours, offers = Offer.read(session.offer), list(map(Offer.read, many(request, "offers", bytes)))
@@ -68,7 +68,7 @@ def start(
     names = policy.admit(offers, signatures, absent)
     party = SeededParty(
         session.key(b"party"),
-        load_rows(),
+        rows,
         name=ours.name,
         parties=names,
         context=ours.count_id.encode(),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from psi._errors import InputError
-from psi._files import Drafts, StrPath, read_text
+from psi._files import Drafts, StrPath, about_file, read_text
 
 _HEADING = "fedrw identity, version "
 _VERSION = 1
@@ -45,10 +45,8 @@ class Certificate:
         text = read_text(path)
         if "PRIVATE KEY" in text:
             raise InputError(f"{path}: this is a private key; share only the .crt file")
-        try:
+        with about_file(path):
             return cls(text)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
 
     @property
     def pem(self) -> str:
