@@ -1,7 +1,7 @@
-"""Start a real SuperLink and SuperNodes on loopback, run the app in examples/flower, and stop them.
+"""Start a real SuperLink and SuperNodes on loopback, run an example app, and stop them.
 
 pip install ".[flower,huggingface]"
-python examples/federate.py [--model NAME] [FILE.jsonl ...]
+python examples/federate.py [--method fedavg|fedone|fedicl] [--model NAME] [FILE.jsonl ...]
 """
 
 import argparse
@@ -110,7 +110,7 @@ def deployment(files: Sequence[Path], folder: Path) -> Iterator[Callable[..., st
                 "identity": folder / f"{name}.key",
                 "federation": folder / "federation.toml",
             }
-            config = _pairs({key: str(value.resolve()) for key, value in paths.items()})
+            config = _pairs({"name": name} | {key: str(at.resolve()) for key, at in paths.items()})
             start(
                 name,
                 "flower-supernode",
@@ -126,15 +126,21 @@ def deployment(files: Sequence[Path], folder: Path) -> Iterator[Callable[..., st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("files", nargs="*", type=Path, default=sorted(HERE.glob("data/?.jsonl")))
-    parser.add_argument("--held-out", type=Path, default=HERE / "data/held_out.jsonl")
-    parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--method", choices=["fedavg", "fedone", "fedicl"], default="fedavg")
+    parser.add_argument("--held-out", type=Path)
+    parser.add_argument("--model")
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    config = {"parties": len(options.files), "model": options.model, "rounds": options.rounds}
-    with tempfile.TemporaryDirectory() as folder, deployment(options.files, Path(folder)) as run:
-        log = run(HERE / "flower", **config, **{"held-out": str(options.held_out.resolve())})
-        if "Training finished" not in log:
+    app, data, config = HERE / "flower", HERE / "data", {"rounds": options.rounds}
+    if options.method != "fedavg":
+        app, data, config["method"] = HERE / "flower_queries", data / "reviews", options.method
+    files = options.files or sorted(data.glob("?.jsonl"))
+    held_out = (options.held_out or data / "held_out.jsonl").resolve()
+    config |= {"parties": len(files), "held-out": str(held_out)}
+    config |= {"model": options.model} if options.model else {}
+    with tempfile.TemporaryDirectory() as folder, deployment(files, Path(folder)) as run:
+        if "Finished" not in run(app, **config).splitlines():
             node = Path(folder, "party-0.log").read_text()[-3000:]
             raise SystemExit(f"The run failed. The first node's log:\n{node}")
 

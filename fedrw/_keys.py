@@ -30,7 +30,7 @@ _RECORD_MARK = b"\xfe"  # In no UTF-8 text, so a record never equals one.
 _canonical_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
 
 
-def _exact(text: str) -> str:
+def exact_text(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text).strip()
@@ -42,7 +42,7 @@ def _normalized(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", folded).split())
 
 
-MATCHES = {"exact": _exact, "normalized": _normalized}
+MATCHES = {"exact": exact_text, "normalized": _normalized}
 
 
 def iter_rows(rows: Any) -> Iterator[Any]:
@@ -115,7 +115,7 @@ class _Record:
         return self._scalar(value)
 
     def _name(self, key: object) -> str:
-        return _exact(key) if isinstance(key, str) else str(self._scalar(key))
+        return exact_text(key) if isinstance(key, str) else str(self._scalar(key))
 
     def _scalar(self, value: Any) -> Any:
         if is_missing(value):

@@ -2,10 +2,19 @@
 
 from fedrw._anonymous import DROPOUT
 from fedrw._federation import Federation
-from fedrw._keys import iter_rows
+from fedrw._keys import exact_text, iter_rows
 from fedrw._party import SeededParty
 from fedrw._settings import Settings, roster
-from psi._shared import DEFAULT_MAX_PEER_ITEMS, StrPath, require_count, require_seconds
+from psi._shared import (
+    DEFAULT_MAX_PEER_ITEMS,
+    StrPath,
+    blamed_on,
+    read_file,
+    require_choice,
+    require_count,
+    require_seconds,
+    write_file,
+)
 
 __all__ = [
     "DEFAULT_MAX_PEER_ITEMS",
@@ -14,8 +23,13 @@ __all__ = [
     "SeededParty",
     "Settings",
     "StrPath",
+    "blamed_on",
+    "exact_text",
     "iter_rows",
+    "read_file",
+    "require_choice",
     "require_count",
     "require_seconds",
     "roster",
+    "write_file",
 ]

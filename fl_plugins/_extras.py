@@ -6,7 +6,7 @@ from importlib.util import find_spec
 def require(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
         raise ModuleNotFoundError(
-            f"fl_plugins.{extra} needs {' and '.join(missing)}; "
+            f"this part of fl_plugins needs {' and '.join(missing)}; "
             f'in your clone of fedrw, run: pip install ".[{extra}]"',
             name=missing[0],
         )

@@ -11,6 +11,8 @@ import pytest
 
 import fedrw
 import psi
+from fl_plugins import fedicl, fedone
+from tests.fl_plugins import toys
 from tests.processes import free_ports
 from tests.support import ROOT, exchange, relay
 
@@ -30,6 +32,27 @@ def test_counts():
     assert (counts.total.tolist(), counts.local.tolist()) == (TOTALS["a"], [2, 1, 2, 1])
     assert counts.by_peer["b"].tolist() == [1, 0, 1, 1]
     assert counts.weights("hard").tolist() == fedrw.simulate(ROWS)["a"].weights("hard").tolist()
+
+
+def test_checkpoints():
+    options = toys.TASK | {"rounds": 3, "samples": 3, "prompt_length": 2, "active": 2}
+    for method in "gumbel", "bdpl":
+        tuned = fedone.tune(
+            toys.clients(),
+            toys.Hashing(lasts=0),
+            **options,
+            method=method,
+            checkpoint=f"{method}.checkpoint",
+        )
+        assert (
+            tuned.history
+            == fedone.tune(toys.clients(), toys.Hashing(), **options, method=method).history
+        )
+    options = {"choices": toys.LABELS, "rounds": 2, "embed": toys.letters}
+    found = fedicl.answer(
+        ["a", "b"], toys.clients(), toys.Hashing(lasts=0), **options, checkpoint="fedicl.checkpoint"
+    )
+    assert found == fedicl.answer(["a", "b"], toys.clients(), toys.Hashing(), **options)
 
 
 def test_psi_parties_saved_in_mid_run():

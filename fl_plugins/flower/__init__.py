@@ -1,13 +1,11 @@
-"""Counting duplicates inside a Flower app, through a server that relays only ciphertext.
-
-See docs/flower.md.
-"""
+"""Counting duplicates, FedOne and Fed-ICL inside a Flower app. See docs/flower.md."""
 
 from fl_plugins._extras import require
 
 require("flower", "flwr")
 
 from fl_plugins.flower._client import counts, register
+from fl_plugins.flower._methods import Nodes, register_method
 from fl_plugins.flower._server import Summary, count_duplicates
 
-__all__ = ["Summary", "count_duplicates", "counts", "register"]
+__all__ = ["Nodes", "Summary", "count_duplicates", "counts", "register", "register_method"]

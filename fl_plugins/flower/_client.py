@@ -2,8 +2,6 @@
 
 import dataclasses
 import hashlib
-import logging
-import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +10,10 @@ from typing import Any
 from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
 
-from fedrw import Counts, Error, InputError, LinkError, ProtocolError
+from fedrw import Counts, InputError, ProtocolError
 from fedrw._shared import DEFAULT_MAX_PEER_ITEMS, Federation, Settings, StrPath, iter_rows
 from fl_plugins.flower import _steps
+from fl_plugins.flower._exchange import failure, for_node, frames, log
 from fl_plugins.flower._policy import Policy
 from fl_plugins.flower._records import ABORT, ACTION, Fields, content, fields_of, one
 from psi import Identity
@@ -26,14 +25,9 @@ _SESSION, _LATEST, _REPLY, _COUNTS = (
     f"fedrw.{name}" for name in ("session", "latest", "reply", "counts")
 )
 _MAX_STATE = 2**31 - 2 * _steps.MAX_PAYLOAD  # Flower keeps the state, with a reply, in one message.
-_log = logging.getLogger("fedrw")
 # Each message runs in a new process, which registers again. A node's own entry matters only
 # where one process runs several different apps.
 _loaders: dict[int | None, LoadRows] = {}
-
-
-def _for_node(value: Any, context: Context) -> Any:
-    return value(context) if callable(value) else value
 
 
 def _guarded(load_rows: LoadRows, context: Context) -> Iterator[Any]:
@@ -41,8 +35,7 @@ def _guarded(load_rows: LoadRows, context: Context) -> Iterator[Any]:
     try:
         yield from iter_rows(load_rows(context))
     except (Exception, SystemExit) as error:
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        _log.error("Reading the rows failed with %s:\n%s", type(error).__name__, frames)
+        log.error("Reading the rows failed with %s:\n%s", type(error).__name__, frames(error))
         raise InputError(f"load_rows gave {type(error).__name__}; see the node's log") from None
 
 
@@ -67,18 +60,8 @@ class _Handler:
         try:
             reply = self._answer(fields_of(message), context)
         except (Exception, SystemExit) as error:
-            # Flower would pass any exception's text to the server. Only ours never hold a row.
             context.state.pop(_SESSION, None)
-            text = (
-                str(error)
-                if isinstance(error, Error)
-                else f"{type(error).__name__}; see the traceback in the node's log"
-            )
-            _log.error(
-                "The count failed: %s\n%s", text, "".join(traceback.format_tb(error.__traceback__))
-            )
-            kind = next((k for k in (ProtocolError, LinkError) if isinstance(error, k)), InputError)
-            reply = {"error": text, "kind": kind.__name__}
+            reply = failure(error)
         return Message(content(reply), reply_to=message)
 
     def _answer(self, request: Fields, context: Context) -> Fields:
@@ -174,8 +157,8 @@ def register(
 
     def policy(context: Context) -> Policy:
         if trust_server:
-            return Policy(_for_node(name, context) or f"node-{context.node_id}", settings)
-        listed, key = Federation.load(_for_node(federation, context)), _for_node(identity, context)
+            return Policy(for_node(name, context) or f"node-{context.node_id}", settings)
+        listed, key = Federation.load(for_node(federation, context)), for_node(identity, context)
         key = key if isinstance(key, Identity) else Identity.load(key)
         return Policy(listed.member_for(key).name, listed.settings, key, listed)
 

@@ -1,7 +1,6 @@
 """The ServerApp's side: waiting for the parties, and passing their envelopes on."""
 
 import contextlib
-import logging
 import secrets
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -10,13 +9,12 @@ from dataclasses import dataclass
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedrw import Error, InputError, LinkError, ProtocolError
+from fedrw import Error, LinkError, ProtocolError
 from fedrw._shared import DROPOUT, Settings, require_count, require_seconds
-from fl_plugins.flower._records import ABORT, ACTION, Fields, addressed, content, fields_of, one
+from fl_plugins.flower._exchange import log, received, require_success, send, wait_for_nodes
+from fl_plugins.flower._records import ABORT, ACTION, Fields, addressed, one
 from fl_plugins.flower._sealing import Offer
 
-_log = logging.getLogger("fedrw")
-_KINDS = {kind.__name__: kind for kind in (InputError, ProtocolError, LinkError)}
 _ABORT_SECONDS = 20.0
 
 
@@ -27,17 +25,6 @@ class Summary:
     round_trips: int
     bytes_relayed: int
     seconds: float
-
-
-def _wait_for_nodes(grid: Grid, parties: int, timeout: float) -> list[int]:
-    deadline = time.monotonic() + timeout
-    while len(nodes := sorted(grid.get_node_ids())) < parties:
-        if time.monotonic() >= deadline:
-            raise LinkError(f"only {len(nodes)} of {parties} nodes connected within {timeout:g} s")
-        time.sleep(min(1, timeout))
-    if len(nodes) > parties:
-        raise InputError(f"{len(nodes)} nodes are connected, but parties is {parties}")
-    return nodes
 
 
 class _Relay:
@@ -52,14 +39,7 @@ class _Relay:
         self, step: int, requests: Mapping[int, Fields], timeout: float
     ) -> dict[int, Message]:
         shared = {"count": self._count, "step": step}
-        messages = [
-            Message(content({**shared, **fields}), node, f"query.{ACTION}")
-            for node, fields in requests.items()
-        ]
-        return {
-            r.metadata.src_node_id: r
-            for r in self._grid.send_and_receive(messages, timeout=timeout)
-        }
+        return send(self._grid, ACTION, shared, requests, timeout)
 
     def _ask(self, requests: Mapping[int, Fields]) -> dict[int, Fields]:
         """One round trip. Returns the answers of the nodes that are still with us."""
@@ -67,17 +47,8 @@ class _Relay:
         self.steps += 1
         for node in requests:
             with self._blaming(node):
-                if node not in replies:
-                    raise LinkError(f"it did not answer within {self._timeout:g} s")
-                if replies[node].has_error():  # Its text is not ours, so it is not passed on.
-                    raise LinkError(
-                        f"it failed with Flower's error {replies[node].error.code}; "
-                        "is it running, and does its app call register?"
-                    )
-                if "error" in (fields := fields_of(replies[node])):
-                    text = "".join(filter(str.isprintable, one(fields, "error", str)[:500]))
-                    raise _KINDS.get(one(fields, "kind", str), LinkError)(text)
-                answers[node] = fields
+                fields = received(replies.get(node), self._timeout, "register")
+                answers[node] = require_success(fields)
         return answers
 
     @contextlib.contextmanager
@@ -91,7 +62,7 @@ class _Relay:
                 raise type(error)(text) from None
             if self._anonymous:
                 raise type(error)(f"{text}; {DROPOUT}") from None
-            _log.warning("Going on without %s", text)
+            log.warning("Going on without %s", text)
             self.missing[node] = str(error)
 
     @property
@@ -161,7 +132,7 @@ def count_duplicates(
     require_seconds("timeout", timeout, 0)
     Settings(mode=mode or "pairwise", match=match or "exact")
     start = time.perf_counter()
-    relay = _Relay(grid, _wait_for_nodes(grid, parties, timeout), timeout, allow_missing is True)
+    relay = _Relay(grid, wait_for_nodes(grid, parties, timeout), timeout, allow_missing is True)
     try:
         relay.run({"parties": parties, "mode": mode or "", "match": match or ""})
     except BaseException:

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import fedrw
 from examples.federate import deployment
-from tests.fl_plugins import tiny
+from tests.fl_plugins import tiny, toys
 from tests.support import ROOT, plain_totals, write_jsonl
 
 TEXTS = [
@@ -22,7 +22,7 @@ TEXTS = [
 ]
 
 
-def test_counting_in_both_modes_and_a_round_of_fedavg(tmp_path, monkeypatch):
+def test_counting_in_both_modes_and_a_round_of_each_method(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))  # For the tiny model.
     files = [write_jsonl(tmp_path / f"{i}.jsonl", texts) for i, texts in enumerate(TEXTS)]
     with deployment(files, tmp_path) as run:
@@ -57,6 +57,11 @@ def test_counting_in_both_modes_and_a_round_of_fedavg(tmp_path, monkeypatch):
             "0{12}|0[1-3]0{6}0[0-3]0", "".join(e for r in replies for e in r.get("envelopes", []))
         )
 
+    weights = [counts.weights() for counts in fedrw.simulate(TEXTS)]
+    clients, models = list(map(toys.labelled, TEXTS, weights)), [toys.Hashing() for _ in TEXTS]
+    found = json.loads((tmp_path / "methods.json").read_text())
+    assert found == toys.both_methods(clients, models, rounds=1)
+
     net, change, weight = tiny.model(), 0, 0
     for texts, counts in zip(TEXTS, totals, strict=True):
         weights = [1 / math.log(count + 1) for count in counts]
@@ -83,3 +88,15 @@ def test_the_example(tmp_path, real):
     assert "3 results and 0 failures" in done.stdout
     before, *_, after = map(float, re.findall(r"held-out perplexity ([\d.]+)", done.stdout))
     assert after < before if real else 1 < after < 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "result"), [("fedone", r"Prompt: \w"), ("fedicl", r"Answers: \['(great|terrible)")]
+)
+def test_the_query_only_examples(method, result):
+    command = [sys.executable, ROOT / "examples/federate.py", "--method", method]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+    assert re.search(result, done.stdout)
+    assert re.search(r"queries=[1-9]", done.stdout)

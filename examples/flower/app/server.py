@@ -34,4 +34,4 @@ def main(grid: Grid, context: Context) -> None:
     result = strategy.start(grid, start, num_rounds=int(rounds), evaluate_fn=evaluate)
     if len(result.train_metrics_clientapp) < int(rounds):
         raise RuntimeError("no node trained in some round; see the nodes' logs")
-    print("Training finished")
+    print("Finished")

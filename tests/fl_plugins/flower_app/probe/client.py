@@ -5,6 +5,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from fl_plugins import flower
+from tests.fl_plugins import toys
 
 app = ClientApp()
 
@@ -19,6 +20,18 @@ flower.register(
     identity=lambda context: context.node_config["identity"],
     federation=lambda context: context.node_config["federation"],
 )
+
+
+for method in "fedone", "fedicl":
+    flower.register_method(
+        app,
+        method,
+        lambda context: toys.labelled(load_rows(context), flower.counts(context).weights()),
+        lambda _: toys.Hashing(),
+        name=lambda context: context.node_config["name"],
+        embed=toys.letters,
+        share_usage=True,
+    )
 
 
 @app.query("save")

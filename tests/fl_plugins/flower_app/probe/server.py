@@ -45,7 +45,10 @@ def main(grid, context):
     if config["train"]:
         from safetensors.torch import save_file
 
-        from tests.fl_plugins import tiny
+        from tests.fl_plugins import tiny, toys
+
+        found = toys.both_methods(flower.Nodes(grid, parties=3), None, rounds=1)
+        (out / "methods.json").write_text(json.dumps(found))
 
         strategy = FedAvg(weighted_by_key="client_weight", min_train_nodes=3, fraction_evaluate=0)
         result = strategy.start(grid, ArrayRecord(tiny.model().state_dict()), num_rounds=1)

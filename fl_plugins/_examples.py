@@ -1,0 +1,73 @@
+"""A client's rows for the query-only methods: checked, and with copies merged."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedrw import InputError
+from fedrw._shared import exact_text
+from fl_plugins._weights import WEIGHT, checked
+
+Label = str | float | None
+MIXED = f"some rows have a {WEIGHT} and some have none; give it to all or to none"
+
+
+@dataclass(repr=False)
+class Example:
+    text: str
+    label: Label
+    choices: tuple[str, ...]
+    weight: float = 0  # Of all its copies together.
+    copies: int = 0
+
+
+def choices_of(row: Mapping[str, Any], what: str) -> tuple[str, ...]:
+    given = row.get("choices")
+    choices = () if given is None else tuple(given) if isinstance(given, Iterable) else (None,)
+    if isinstance(given, str) or not all(isinstance(c, str) and c.strip() for c in choices):
+        raise InputError(f"the choices of {what} must be a list of texts, with no blank one")
+    return tuple(dict.fromkeys(map(exact_text, choices)))
+
+
+def as_label(value: object) -> Label:
+    """None for what is neither text nor a finite number."""
+    if isinstance(value, str):
+        return exact_text(value) or None
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return None
+
+
+class Examples(list[Example]):
+    """The distinct examples among rows that have any weight."""
+
+    def __init__(self, rows: Any, problem: Callable[[Example], str | None] | None) -> None:
+        """`problem` says what is wrong with an example's label. Without it, labels are ignored."""
+        distinct: dict[Any, Example] = {}
+        self.weighted: set[bool] = set()
+        for at, row in enumerate(rows):
+            if not isinstance(row, Mapping):
+                raise InputError(f"row {at} is not a dict with text and label")
+            self.weighted.add(WEIGHT in row)
+            weight = checked(row.get(WEIGHT, 1), f"the {WEIGHT} of row {at}")
+            if weight.ndim:
+                raise InputError(f"the {WEIGHT} of row {at} must be one number")
+            if not weight:
+                continue
+            if not isinstance(text := row.get("text"), str) or not (text := exact_text(text)):
+                raise InputError(f"row {at} has no text; remove it, or give it a {WEIGHT} of 0")
+            label = as_label(row.get("label")) if problem else None
+            key = text, label, choices_of(row, f"row {at}")
+            example = distinct.setdefault(key, Example(*key))
+            if problem and (wrong := problem(example)):
+                raise InputError(f"the label of row {at} {wrong}")
+            example.weight += float(row.get(WEIGHT, 1))
+            example.copies += 1
+        if len(self.weighted) > 1:
+            raise InputError(MIXED)
+        super().__init__(distinct.values())
+
+    def content(self) -> list[Any]:
+        return [list(vars(example).values()) for example in self]

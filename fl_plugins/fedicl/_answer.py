@@ -1,0 +1,171 @@
+"""The server's side of Fed-ICL: the questions, and the rounds that refine their answers."""
+
+import dataclasses
+import itertools
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fedrw import InputError, ProtocolError
+from fedrw._shared import StrPath, exact_text, require_count
+from fl_plugins._examples import Label, as_label, choices_of
+from fl_plugins._run import Progress, Remote, Run, floats, listed, read_clients
+from fl_plugins.fedicl import _aggregation
+from fl_plugins.fedicl._client import Client, read_answers
+from fl_plugins.fedicl._neighbours import Embed, Space
+from fl_plugins.fedicl._task import Case, Task
+from fl_plugins.llm._meter import Budget, Usage
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    answers: list[Any] = field(repr=False)
+    changed: int  # How many answers.
+    queries: int  # So far.
+
+
+@dataclass(frozen=True)
+class Found:
+    answers: list[Any] = field(repr=False)  # One for each question; None if no client gave one.
+    history: list[Round] = field(repr=False)
+    usage: Usage
+    stopped: bool  # By the budget, before the last round.
+
+
+class _Server:
+    def __init__(self, task: Task, run: Run, space: Space, seed: int, asked: list[int]) -> None:
+        self._task, self._run, self._space, self._asked = task, run, space, asked
+        rng = np.random.default_rng(seed)
+        self._orders = [[c[at] for at in rng.permutation(len(c))] for c in task.choices]
+        blank = 0.0 if task.aggregate == "mean" else None
+        self.current: list[Label] = [order[0] if order else blank for order in self._orders]
+        self._answered: set[int] = set()
+
+    def play(self, number: int) -> Round:
+        task, before, everyone = self._task, self.current, range(len(self._run.introductions))
+        replies = self._run.ask({client: {"answers": before} for client in everyone})
+        tallies: list[dict[Label, float]] = [defaultdict(float) for _ in before]
+        for reply in map(replies.__getitem__, everyone):
+            weights = floats(reply, "weights", len(before), least=0).tolist()
+            for tally, label, weight in zip(
+                tallies, read_answers(task, reply), weights, strict=True
+            ):
+                if label is not None and weight:
+                    tally[label] += weight
+        self.current = self._aggregate(tallies)
+        self._answered |= {at for at, tally in enumerate(tallies) if tally}
+        answers = [self.current[at] if at in self._answered else None for at in self._asked]
+        changed = sum(self.current[at] != before[at] for at in self._asked)
+        return Round(number, answers, changed, self._run.usage.queries)
+
+    def _aggregate(self, tallies: Sequence[_aggregation.Tally]) -> list[Label]:
+        task, current = self._task, self.current
+        if task.aggregate == "fuse":
+            return _aggregation.fuse(task.questions, tallies, current, self._run.model, self._space)
+        if task.aggregate == "mean":
+            pairs = zip(tallies, current, strict=True)
+            return [_aggregation.mean(tally) if tally else old for tally, old in pairs]
+        cases = zip(tallies, current, self._orders, strict=True)
+        return [
+            _aggregation.vote(tally, old, order) if tally else old for tally, old, order in cases
+        ]
+
+
+def _read_questions(questions: Any, choices: Sequence[str] | None) -> list[Case]:
+    if isinstance(questions, str | Mapping) or not isinstance(questions, Iterable):
+        raise InputError("questions must be a list of texts, or of dicts with text and choices")
+    shared, cases = choices_of({"choices": choices}, "the questions"), []
+    for at, question in enumerate(questions):
+        row = question if isinstance(question, Mapping) else {"text": question}
+        if not isinstance(text := row.get("text"), str) or not text.strip():
+            raise InputError(f"question {at} has no text")
+        cases.append(Case(exact_text(text), choices_of(row, f"question {at}") or shared))
+    return cases
+
+
+def _all_numbers(clients: Any) -> bool:
+    rows = itertools.chain.from_iterable(clients)
+    labels = [as_label(row.get("label")) for row in rows if isinstance(row, Mapping)]
+    return {isinstance(label, str) for label in labels if label is not None} == {False}
+
+
+def answer(
+    questions: Any,
+    clients: Any,
+    model: Any,
+    *,
+    choices: Sequence[str] | None = None,
+    rounds: int = 6,
+    seed: int = 0,
+    variant: str = "fedicl",
+    aggregate: str | None = None,
+    neighbours: int | None = 5,
+    embed: Embed | None = None,
+    template: str | None = None,
+    instruction: str = "",
+    initial: Sequence[Any] | None = None,
+    server_model: Any = None,
+    budget: int | Budget | None = None,
+    checkpoint: StrPath | None = None,
+    progress: Progress = True,
+) -> Found:
+    """Answer the questions from the clients' examples, which never leave them."""
+    require_count("rounds", rounds)
+    require_count("seed", seed, least=0)
+    cases, space = _read_questions(questions, choices), Space(embed)
+    distinct = {case: at for at, case in enumerate(dict.fromkeys(cases))}
+    if aggregate is None and any(case.choices for case in cases):
+        aggregate = "vote"
+    elif aggregate is None and isinstance(clients, Remote):
+        raise InputError("the server sees no labels, so say aggregate='mean' or 'fuse'")
+    elif aggregate is None:
+        clients = listed(clients)
+        aggregate = "mean" if _all_numbers(clients) else "fuse"
+    shown = "Choices: {choices}\n" * (len({frozenset(case.choices) for case in cases}) > 1)
+    task = Task(
+        questions=[case.text for case in distinct],
+        choices=[list(case.choices) for case in distinct],
+        variant=variant,
+        aggregate=aggregate,
+        neighbours=neighbours,
+        template=f"Question: {{text}}\n{shown}Answer: {{label}}" if template is None else template,
+        instruction=instruction,
+    )
+    asked, start = [distinct[case] for case in cases], None
+    if initial is not None:
+        start = _read_initial(task, asked, initial)
+    parties = read_clients(clients, lambda rows: Client(task, rows, space))
+    run = Run(
+        "fedicl",
+        dataclasses.asdict(task),
+        [seed, start],
+        parties,
+        model,
+        server_model,
+        budget,
+        checkpoint,
+    )
+    if aggregate == "fuse":
+        run.model._ability("generate")  # Before any client has paid.
+    server, rounds = _Server(task, run, space, seed, asked), 1 if variant == "gt" else rounds
+    server.current = start or server.current
+    history = run.repeat(server.play, rounds, progress)
+    answers = history[-1].answers if history else [None] * len(cases)
+    if history and (unanswered := answers.count(None)):
+        warnings.warn(f"no client answered {unanswered} of the questions", stacklevel=2)
+    return Found(list(answers), history, run.usage, len(history) < rounds)
+
+
+def _read_initial(task: Task, asked: list[int], initial: Sequence[Any]) -> list[Label]:
+    try:
+        given = dict(zip(asked, initial, strict=True))
+        return read_answers(task, {"answers": [given[at] for at in range(len(given))]})
+    except (ProtocolError, TypeError, ValueError):
+        raise InputError(
+            "initial must hold a possible answer, or None, for each question"
+        ) from None

@@ -1,0 +1,42 @@
+"""Candidate phrases, by pointwise mutual information (PMI)."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from fedrw import InputError
+from fedrw._shared import require_count
+from fl_plugins.llm._prompt import texts
+
+_LEAST_PMI, _MOST_WORDS = 1, 5
+
+
+def vocabulary(public_texts: Iterable[str], *, size: int = 200, min_count: int = 6) -> list[str]:
+    """The commonest phrases, of up to five words. Every party sees them: use public text only.
+
+    A text is broken wherever two neighbouring words are rare together or have a PMI below 1.
+    """
+    require_count("size", size, least=2)
+    require_count("min_count", min_count)
+    sentences = [text.split() for text in texts("public_texts", public_texts)]
+    words = Counter(itertools.chain.from_iterable(sentences))
+    pairs = Counter(pair for sentence in sentences for pair in itertools.pairwise(sentence))
+    total = pairs.total()
+    bound = {
+        (a, b)
+        for (a, b), count in pairs.items()
+        if count >= min_count and math.log(total * count / (words[a] * words[b])) >= _LEAST_PMI
+    }
+    phrases = Counter[str]()
+    for sentence in sentences:
+        breaks = [
+            at for at, pair in enumerate(itertools.pairwise(sentence), 1) if pair not in bound
+        ]
+        for start, end in itertools.pairwise([0, *breaks, len(sentence)]):
+            if 0 < end - start <= _MOST_WORDS:
+                phrases[" ".join(sentence[start:end])] += 1
+    common = [phrase for phrase, count in phrases.most_common(size) if count >= min_count]
+    if len(common) < 2:
+        raise InputError("the text is too short for a vocabulary; add more, or lower min_count")
+    return common

@@ -1,0 +1,101 @@
+"""From prompts and choices to the tokens that a local model reads."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fedrw import InputError
+from fedrw._shared import require_count
+from fl_plugins.llm._prompt import Prompt
+
+Tokens = tuple[int, ...]
+_PROBE = "\ue000"  # Stands for the prompt while a chat template is rendered.
+
+
+class Layout:
+    def __init__(
+        self, tokenizer: Any, config: Any, masked: bool, chat: bool, max_length: int | None
+    ) -> None:
+        self._tokenizer, self._masked, self._chat = tokenizer, masked, chat
+        self._labels = functools.lru_cache(1024)(self._tokenize_labels)
+        if chat and (masked or not tokenizer.chat_template):
+            raise InputError("chat=True needs a causal model with a chat template")
+        self.opening, self._closing = self._chat_frame() if chat else self._plain_frame()
+        candidates = tokenizer.pad_token_id, tokenizer.eos_token_id, 0
+        self.padding: int = next(token for token in candidates if token is not None)
+        self.limit: int = tokenizer.model_max_length
+        positions = getattr(config.get_text_config(), "max_position_embeddings", self.limit)
+        if positions < self.limit:
+            self.limit = positions - 2 * masked  # RoBERTa's positions start at 2.
+        if max_length is not None:
+            require_count("max_length", max_length)
+            self.limit = min(self.limit, max_length)
+
+    def _plain_frame(self) -> tuple[Tokens, Tokens]:
+        probe = self._tokenizer("a", return_special_tokens_mask=True)
+        ids, special = tuple(probe.input_ids), probe.special_tokens_mask
+        return ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :] * self._masked
+
+    def _chat_frame(self) -> tuple[Tokens, Tokens]:
+        text = self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": _PROBE}], tokenize=False, add_generation_prompt=True
+        )
+        opening, closing = self._tokenizer(text.split(_PROBE), add_special_tokens=False).input_ids
+        return tuple(opening), tuple(closing)
+
+    def _tokens(self, text: str) -> Tokens:
+        """A special token spelled out in `text` stays text."""
+        text = text.encode(errors="replace").decode()  # A lone surrogate stops a tokenizer.
+        encoded = self._tokenizer(
+            text, add_special_tokens=False, split_special_tokens=True, verbose=False
+        )
+        return tuple(encoded.input_ids)
+
+    def _following(self, before: str, text: str) -> Tokens:
+        """The tokens of `text` in mid-sentence, which differ from those at the start of one."""
+        lead, both = self._tokens(before), self._tokens(before + text)
+        return both[len(lead) :] if both[: len(lead)] == lead else self._tokens(text)
+
+    def _tokenize_labels(self, choices: tuple[str, ...], new_line: bool) -> list[Tokens]:
+        labels = [
+            self._following("a\n", choice) if new_line else self._following("a", f" {choice}")
+            for choice in map(str.strip, choices)
+        ]
+        if not all(labels) or len(set(labels)) < len(set(choices)):
+            raise InputError("the model's tokenizer cannot tell the choices apart; reword them")
+        return labels
+
+    def start(self, text: str, reserved: int, soft: int = 0) -> Tokens:
+        """All up to the answer, with `reserved` positions left for what comes after."""
+        room = self.limit - len(self.opening) - soft - reserved - len(self._closing)
+        if len(body := self._tokens(prompt := Prompt.of(text))) > room:
+            body = self._tokens(prompt.fitted(lambda cut: len(self._tokens(cut)) <= room))
+        # Any token but padding can hold a soft token's place.
+        tokens = self.opening + (int(not self.padding),) * soft + body
+        tokens += () if self._masked else self._closing
+        if not tokens and not self._masked:
+            raise InputError("a prompt is empty")
+        return tokens
+
+    def questions(
+        self, text: str, choices: Sequence[str], soft: int
+    ) -> Iterator[tuple[tuple[Tokens, range], Tokens]]:
+        """For each choice: a sequence, the positions to read in it, and the choice's tokens.
+
+        Choices share a sequence where they can, so those of one token cost one pass in all.
+        """
+        labels = self._labels(tuple(choices), self._chat or text.endswith("\n"))
+        longest = sorted(labels, key=len, reverse=True)
+        if self._masked:
+            # Without a full stop, the model would spend the slot on ending the sentence.
+            after = self._following("a", Prompt.of(text).after or ".")
+            start = self.start(text, len(longest[0]) + len(after), soft)
+            for label in labels:
+                slot = (self._tokenizer.mask_token_id,) * len(label)
+                places = range(len(start), len(start) + len(slot))
+                yield (start + slot + after + self._closing, places), label
+            return
+        start = self.start(text, len(longest[0]) - 1, soft)
+        for label in labels:
+            host = next(other for other in longest if other[: len(label) - 1] == label[:-1])
+            yield (start + host[:-1], range(len(start) - 1, len(start) + len(host) - 1)), label

@@ -1,0 +1,183 @@
+"""A transformers model on this machine."""
+
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import ArrayLike
+from torch.nn.utils.rnn import pad_sequence
+
+from fedrw import InputError
+from fedrw._shared import StrPath, require_count
+from fl_plugins.llm._layout import Layout, Tokens
+from fl_plugins.llm._meter import Floats, Usage
+from fl_plugins.llm._prompt import texts
+
+_Question = tuple[Tokens, range]  # A sequence, and the positions whose predictions are read.
+
+
+def default_device() -> str:
+    return str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+
+
+def _load(name: StrPath, dtype: Any) -> Any:
+    config = transformers.AutoConfig.from_pretrained(name)
+    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+    masked = masked and not getattr(config, "is_decoder", False)
+    if config.is_encoder_decoder:
+        raise InputError("LocalModel takes a causal or masked model, not an encoder-decoder")
+    auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    model, loading = auto.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    if loading["missing_keys"]:
+        raise InputError(f"{name} has no trained head that predicts tokens; choose another model")
+    return model
+
+
+class LocalModel:
+    """A causal or masked model, by name, by folder or already loaded. It decodes greedily."""
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        *,
+        chat: bool = False,
+        device: str | None = None,
+        dtype: Any = "float32",
+        batch_size: int = 16,
+        max_length: int | None = None,
+        max_new_tokens: int = 256,
+    ) -> None:
+        require_count("batch_size", batch_size)
+        require_count("max_new_tokens", max_new_tokens)
+        if isinstance(model, str | os.PathLike):
+            model, device = _load(model, dtype), device or default_device()
+        if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+            raise InputError("LocalModel takes a causal or masked language model")
+        if tokenizer is None:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
+        self._model, self._tokenizer = (model.to(device) if device else model).eval(), tokenizer
+        self._masked, self._chat = not model.can_generate(), chat
+        self._layout = Layout(tokenizer, model.config, self._masked, chat, max_length)
+        self._batch_size, self._max_new_tokens = batch_size, max_new_tokens
+        self._lock = threading.Lock()
+        # A sample of the weights tells a checkpoint when a folder has been trained further.
+        sample = [p.flatten()[-16:].tolist() for p in model.parameters()]
+        settings = repr((sample, chat, max_length, max_new_tokens)).encode()
+        self.name = hashlib.sha256(settings).hexdigest()[:16]
+        self.usage = Usage()
+
+    @property
+    def embedding_size(self) -> int:
+        return int(self._model.get_input_embeddings().weight.shape[1])
+
+    @property
+    @torch.inference_mode()
+    def embedding_std(self) -> float:
+        table = self._model.get_input_embeddings()
+        return float(
+            table(torch.arange(len(table.weight), device=self._model.device)).float().std()
+        )
+
+    def score(
+        self,
+        prompts: Sequence[str],
+        choices: Sequence[str],
+        *,
+        soft_prompt: ArrayLike | None = None,
+    ) -> Floats:
+        """Each choice's log-probability, summed over its tokens.
+
+        `soft_prompt`, of shape (tokens, embedding_size), goes in front of every prompt.
+        """
+        prompts, choices = texts("prompts", prompts), texts("choices", choices, least=1)
+        soft = np.zeros((0, self.embedding_size)) if soft_prompt is None else np.array(soft_prompt)
+        if soft.ndim != 2 or soft.shape[1] != self.embedding_size:
+            raise InputError(f"soft_prompt must have the shape (tokens, {self.embedding_size})")
+        readers: dict[_Question, list[tuple[int, int, Tokens]]] = {}
+        for row, prompt in enumerate(prompts):
+            for column, (question, label) in enumerate(
+                self._layout.questions(prompt, choices, len(soft))
+            ):
+                readers.setdefault(question, []).append((row, column, label))
+        scores = np.empty((len(prompts), len(choices)))
+        with self._lock, torch.inference_mode():
+            for batch in self._batches(sorted(readers, key=lambda question: len(question[0]))):
+                for question, found in zip(batch, self._predict(batch, soft), strict=True):
+                    for row, column, label in readers[question]:
+                        scores[row, column] = found[range(len(label)), label].sum().item()
+            self.usage += Usage(queries=len(prompts))
+        return scores
+
+    def _batches(self, things: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        for start in range(0, len(things), self._batch_size):
+            yield things[start : start + self._batch_size]
+
+    def _padded(self, rows: Sequence[Tokens], side: str) -> tuple[torch.Tensor, torch.Tensor]:
+        tensors = [torch.tensor(row, device=self._model.device) for row in rows]
+        ids = pad_sequence(tensors, batch_first=True, padding_value=-1, padding_side=side)
+        self.usage += Usage(requests=1, prompt_tokens=sum(map(len, rows)))
+        return ids.masked_fill(ids < 0, self._layout.padding), (ids >= 0).long()
+
+    def _predict(self, batch: Sequence[_Question], soft: Floats) -> Sequence[torch.Tensor]:
+        ids, mask = self._padded([tokens for tokens, _ in batch], "right")
+        inputs = {"input_ids": ids}
+        if len(soft):
+            vectors, start = self._model.get_input_embeddings()(ids), len(self._layout.opening)
+            vectors[:, start : start + len(soft)] = torch.from_numpy(soft).to(vectors)
+            inputs = {"inputs_embeds": vectors}
+        rows = [row for row, (_, places) in enumerate(batch) for _ in places]
+        columns = [place for _, places in batch for place in places]
+        narrowed = []
+
+        def narrow(_: Any, arguments: tuple[torch.Tensor]) -> torch.Tensor:
+            # Logits at every position would cost as much as the rest of a small model.
+            narrowed.append(True)
+            return arguments[0][None, rows, columns]
+
+        with self._model.get_output_embeddings().register_forward_pre_hook(narrow):
+            more = {} if self._masked else {"use_cache": False}
+            logits = self._model(**inputs, attention_mask=mask, **more).logits
+        logits = logits[0] if narrowed else logits[rows, columns]
+        found: Sequence[torch.Tensor] = (
+            logits.float().log_softmax(-1).cpu().split([len(places) for _, places in batch])
+        )
+        return found
+
+    def generate(self, prompts: Sequence[str]) -> list[str]:
+        """Without `chat`, a reply ends at its first blank line."""
+        if self._masked:
+            raise InputError("a masked model cannot generate text; give choices to score")
+        most = min(self._max_new_tokens, self._layout.limit // 2)
+        rows = [self._layout.start(prompt, most) for prompt in texts("prompts", prompts)]
+        with self._lock, torch.inference_mode():
+            self.usage += Usage(queries=len(rows))
+            return [reply for batch in self._batches(rows) for reply in self._continue(batch, most)]
+
+    def _continue(self, rows: Sequence[Tokens], most: int) -> list[str]:
+        ids, mask = self._padded(rows, "left")
+
+        def replies(grown: torch.Tensor) -> list[str]:
+            new = self._tokenizer.batch_decode(grown[:, ids.shape[1] :], skip_special_tokens=True)
+            return [text.lstrip() for text in new]
+
+        def at_blank_line(grown: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor(["\n\n" in text for text in replies(grown)], device=grown.device)
+
+        grown = self._model.generate(
+            input_ids=ids,
+            attention_mask=mask,
+            do_sample=False,
+            max_new_tokens=most,
+            pad_token_id=self._layout.padding,
+            stopping_criteria=[] if self._chat else [at_blank_line],
+        )
+        written = itertools.chain.from_iterable(grown[:, ids.shape[1] :].tolist())
+        self.usage += Usage(completion_tokens=sum(t != self._layout.padding for t in written))
+        return [(text if self._chat else text.split("\n\n")[0]).strip() for text in replies(grown)]

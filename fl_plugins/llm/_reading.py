@@ -1,0 +1,68 @@
+"""Scores for choices, read from a chat model's reply."""
+
+import math
+import re
+import string
+from collections.abc import Sequence
+
+# At each position of a reply: the token written, and the likeliest ones' log-probabilities.
+Position = tuple[str, dict[str, float]]
+UNLISTED = 0.01  # The most that a choice gets when the reply says nothing of it.
+
+
+def _bare(text: str) -> str:
+    return " ".join(text.casefold().split()).strip(" \"'`*")
+
+
+def _may_be(begun: str, choice: str) -> bool:
+    return choice.startswith(begun) or begun.rstrip(string.punctuation) == choice
+
+
+def from_logprobs(positions: Sequence[Position], choices: Sequence[str]) -> list[float] | None:
+    """Follows the reply for as long as it could become more than one choice.
+
+    A token that the model did not write gives its probability, in equal parts, to the choices
+    that start so. None if the reply does not start with a choice.
+    """
+    bare, mass = [_bare(choice) or choice for choice in choices], [0.0] * len(choices)
+    written, reached, least = "", 1.0, UNLISTED
+
+    def candidates(text: str, *, ended: bool = False) -> list[int]:
+        begun = _bare(text)
+        return [at for at, c in enumerate(bare) if (begun == c if ended else _may_be(begun, c))]
+
+    def give(chance: float, to: list[int]) -> None:
+        for at in to:
+            mass[at] += chance / len(to)
+
+    for token, listed in positions:
+        for other, logprob in listed.items():
+            least = min(least, reached * math.exp(logprob))
+            if other != token and _bare(written + other):
+                give(reached * math.exp(logprob), candidates(written + other))
+        if len(left := candidates(written + token)) == 0:
+            left = candidates(written, ended=True)
+            give(reached * math.exp(listed[token]), left)
+            break
+        written, reached = written + token, reached * math.exp(listed[token])
+        if len(left) == 1:
+            give(reached, left)
+            break
+    else:
+        give(reached, left := candidates(written, ended=True))
+    return [math.log(max(chance or least / 2, 1e-30)) for chance in mass] if left else None
+
+
+def from_text(reply: str, choices: Sequence[str]) -> list[float] | None:
+    """Favours the choice that the reply names first. None if it names none."""
+    named = []
+    for at, choice in enumerate(choices):
+        words = r"\s+".join(map(re.escape, choice.split()))
+        # "A" is a choice, and "a" an article. Scripts without spaces have no word boundaries.
+        flags = re.ASCII | (re.IGNORECASE if len(choice) > 1 else 0)
+        if found := re.search(rf"(?<!\w){words}(?!\w)", reply, flags):
+            named.append((found.start(), -len(choice), at))
+    if not named:
+        return None
+    first = choices[min(named)[2]]
+    return [math.log(1 - UNLISTED if c == first else UNLISTED / len(choices)) for c in choices]

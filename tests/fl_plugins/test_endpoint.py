@@ -1,0 +1,227 @@
+import json
+import math
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedrw
+from fl_plugins import fedicl, fedone, llm
+from tests.fl_plugins import toys
+from tests.processes import free_ports
+
+
+def completion(text, *positions):
+    def entry(token, chance):
+        return {"token": token, "logprob": math.log(chance), "bytes": None}
+
+    content = [
+        entry(*next(iter(at.items()))) | {"top_logprobs": [entry(*pair) for pair in at.items()]}
+        for at in positions
+    ]
+    choice = {"message": {"content": text}, "logprobs": {"content": content} if content else None}
+    return {"choices": [choice], "usage": {"prompt_tokens": 7, "completion_tokens": 2}}
+
+
+GOOD = completion("good", {"good": 0.6, " Bad": 0.2, "Good": 0.1, "the": 0.05})
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append(body | {"key": self.headers["Authorization"]})
+        reply = self.server.reply(body["messages"][0]["content"], body)
+        status, content = reply if isinstance(reply, tuple) else (200, reply)
+        data = json.dumps(content if status == 200 else {"error": {"message": content}}).encode()
+        self.send_response(status)
+        for header in (
+            ("Content-Type", "application/json"),
+            ("Retry-After-Ms", "1"),
+            ("Location", "/x"),
+        ):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def stub():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        url = f"http://127.0.0.1:{server.server_port}/v1"
+        server.seen, server.reply, server.handle_error = [], lambda *_: GOOD, lambda *_: None
+        server.model = lambda **options: llm.Endpoint("m", base_url=url, **options)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_scores_come_from_the_log_probabilities(stub, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for another host")
+    model = stub.model()
+    np.testing.assert_allclose(
+        np.exp(model.score(["a"], ["bad", "good", "so-so"])), [[0.2, 0.7, 0.005]]
+    )
+    assert (model.logprobs, model.usage) == (True, llm.Usage(1, 1, 7, 2))
+    assert (stub.seen[0]["key"], stub.seen[0]["temperature"]) == ("Bearer none", 0)
+
+
+@pytest.mark.parametrize(
+    ("positions", "chances"),
+    [
+        (
+            [{"\n": 1}, {"very": 0.8, "no": 0.2}, {" good": 0.75, " bad": 0.25}],
+            [0.6, 0.2, 0.1, 0.1],
+        ),
+        ([{"no": 0.5, "very": 0.5}, {".": 0.9, "ne": 0.1}], [0.25, 0.25, 0.45, 0.05]),
+        ([{"no": 0.5, "very": 0.5}], [0.25, 0.25, 0.5, 0.005]),
+        ([{"It": 0.9, "no": 0.1}, {" is": 1}, {" very bad": 1}], [0.0025, 0.99, 0.0025, 0.0025]),
+    ],
+)
+def test_labels_of_several_tokens(stub, positions, chances):
+    stub.reply = lambda *_: completion("".join(next(iter(at)) for at in positions), *positions)
+    scores = stub.model().score(["a"], ["very good", "very bad", "no", "none"])
+    np.testing.assert_allclose(np.exp(scores), [chances])
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_without_log_probabilities_it_scores_by_the_answer_and_says_so(stub, refuses):
+    def reply(text, body):
+        if refuses and "logprobs" in body:
+            return 400, "logprobs are not supported"
+        return completion(text.split("\n")[-1])
+
+    stub.reply, model = reply, stub.model()
+    with pytest.warns(UserWarning, match="no log-probabilities"):
+        scores = model.score(["Not good, I think.", "goodness! GOOD"], ["good", "not good"])
+    assert (scores.argmax(1).tolist(), model.logprobs) == ([1, 0], False)
+    with pytest.warns(UserWarning, match="name none of the choices"):
+        assert np.ptp(model.score(["Sorry"], toys.LABELS)) == 0
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"), [(429, "HTTP 429"), (500, "HTTP 500"), (0, "in time")]
+)
+def test_trouble_is_retried_and_counted_and_then_reported(stub, trouble, message):
+    def reply(text, _):
+        if len(stub.seen) == 2:
+            return GOOD
+        return (trouble, text) if trouble else time.sleep(1.5)
+
+    stub.reply, model = reply, stub.model(retries=1, timeout=1, api_key="secret key")
+    assert model.generate(["a"]) == ["good"]
+    assert model.usage == llm.Usage(1, 2, 7, 2)
+    prompts = ["secret row"]
+    with pytest.raises(fedrw.LinkError, match=message) as raised:
+        model.generate(prompts)
+    assert model.usage.requests == len(stub.seen) == 4
+    assert "secret" not in "".join(traceback.format_exception(raised.value)) + repr(model)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        ((401, ""), "api_key"),
+        ((404, ""), "base_url"),
+        ((307, ""), "307"),
+        ({}, "not a chat"),
+        ("x", "not a chat"),
+    ],
+)
+def test_what_is_not_retried(stub, reply, message):
+    stub.reply = lambda *_: reply
+    with pytest.raises(fedrw.LinkError, match=message):
+        stub.model().generate(["a"])
+    assert len(stub.seen) == 1
+
+
+def test_there_is_no_default_address(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1")
+    with pytest.raises(fedrw.InputError, match="base_url"):
+        llm.Endpoint("m", base_url=None)
+
+
+def test_concurrency_is_bounded_and_answers_keep_their_order(stub):
+    together, inside, most = threading.Barrier(3, timeout=20), set(), []
+
+    def reply(text, _):
+        inside.add(text)
+        together.wait()
+        most.append(len(inside))
+        together.wait()
+        inside.remove(text)
+        return completion(text)
+
+    stub.reply, prompts = reply, list("abcdefghi")
+    assert stub.model(concurrency=3, retries=0).generate(prompts) == prompts
+    assert max(most) == 3
+
+
+def test_a_prompt_that_is_too_long_is_shortened(stub):
+    stub.reply = lambda text, _: (400, "over the context length") if len(text) > 300 else GOOD
+    rows = [{"text": "x" * 1000, "label": "bad"}]
+    fedone.tune(
+        [rows], stub.model(concurrency=1), **toys.TASK, prompt_length=2, rounds=1, samples=2
+    )
+    sent = stub.seen[-1]["messages"][0]["content"].split("\n")[-1]
+    assert (sent[3:8], sent[-8:], 150 < len(sent) < 300) == (" | xx", "x It was", True)
+
+
+def test_answers_before_a_failure_are_not_paid_for_again(stub, tmp_path):
+    stub.reply = lambda text, _: (500, "") if len(stub.seen) == 3 else completion(text)
+
+    def ask():
+        meter = llm.Meter(stub.model(concurrency=1, retries=0), checkpoint=tmp_path / "answers")
+        return meter.generate(list("abcd")), meter.usage
+
+    with pytest.raises(fedrw.LinkError):
+        ask()
+    assert ask() == (list("abcd"), llm.Usage(4, 5, 28, 8))
+    assert [body["messages"][0]["content"] for body in stub.seen] == list("abccd")
+
+
+@pytest.mark.filterwarnings("ignore:some replies", "ignore:no client answered")
+def test_both_methods_through_a_real_server(tmp_path):
+    name, (port,) = "HuggingFaceTB/SmolLM2-135M-Instruct", free_ports(1)
+    command = [Path(sys.executable).with_name("transformers"), "serve", name, "--device", "cpu"]
+    model = llm.Endpoint(name, base_url=f"http://127.0.0.1:{port}/v1", retries=0, max_new_tokens=8)
+    with open(tmp_path / "log", "w") as log:
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)], stdout=log, stderr=log
+        )
+    try:
+        deadline = time.monotonic() + 300
+        while True:
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", port)):
+                    break
+            assert server.poll() is None, (tmp_path / "log").read_text()
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        rows = [{"text": "What is the capital of Italy?", "label": "Rome"}]
+        found = fedicl.answer(["What is the capital of France?"], [rows], model, variant="gt")
+        assert "Paris" in found.answers[0]
+        task = {
+            "template": "{prompt} {text}",
+            "labels": ["Oslo", "Rome"],
+            "candidates": ["Hi.", "Quick:"],
+        }
+        with pytest.warns(UserWarning, match="no log-probabilities"):
+            tuned = fedone.tune([rows], model, **task, prompt_length=1, rounds=1)
+        assert (tuned.usage.queries, tuned.usage + found.usage) == (
+            2,
+            model.usage + llm.Usage(reused=18),
+        )
+        assert tuned.usage.prompt_tokens > 20
+    finally:
+        server.kill()
+        server.wait()
