@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrw._keys import hash_rows
-from fedrw._weights import HARD_NEEDS_PAIRWISE, RULES, SCHEMES, Scheme, weigh
+from fedrw._weights import NO_HARD, RULES, SCHEMES, Scheme, weigh
 from psi import InputError, Stats
 from psi._shared import (
     Array,
@@ -46,6 +46,13 @@ class ByPeer(Mapping[str, NDArray[np.int64]]):
         return f"<copies of each row at {', '.join(self)}>"
 
 
+class Detail(NamedTuple):
+    """What a report needs beside the counts. It is not saved."""
+
+    sample: Array  # For each row. Rows with the same number were counted as one sample.
+    announced: int  # The number of distinct items or bands, which the peers were told.
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Counts:
     """One party's result. Each array has one entry for each input row, in order.
@@ -64,6 +71,7 @@ class Counts:
     _by_peer: ByPeer | None
     _kept: NDArray[np.bool_] | None  # The one copy of each sample that `hard` keeps.
     _fingerprint: str
+    _detail: Detail | None = None
 
     def __post_init__(self) -> None:
         self.total.flags.writeable = self.local.flags.writeable = False
@@ -85,7 +93,7 @@ class Counts:
         if scheme in RULES:
             return weigh(self.total, RULES[scheme])
         if self._kept is None:
-            raise InputError(HARD_NEEDS_PAIRWISE)
+            raise InputError(NO_HARD)
         return self._kept.astype(np.float32)
 
     def check(self, rows: Iterable[Any]) -> None:
@@ -118,8 +126,10 @@ class Counts:
             "fingerprint": self._fingerprint,
         }
         arrays: archive.Arrays = {"total": self.total, "local": self.local}
-        if self._by_peer is not None and self._kept is not None:
-            arrays |= {"kept": self._kept, "of_row": self._by_peer.of_row}
+        if self._kept is not None:
+            arrays["kept"] = self._kept
+        if self._by_peer is not None:
+            arrays["of_row"] = self._by_peer.of_row
             for i, (matched, copies) in enumerate(self._by_peer.shared.values()):
                 arrays |= {f"matched/{i}": matched, f"copies/{i}": copies}
         return archive.dump("fedrw counts", _VERSION, fields, arrays)

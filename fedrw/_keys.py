@@ -2,6 +2,7 @@
 
 import contextlib
 import decimal
+import hashlib
 import itertools
 import json
 import numbers
@@ -37,12 +38,16 @@ def exact_text(text: str) -> str:
 
 
 def _normalized(text: str) -> str:
+    if text.isascii():
+        text = text.lower()
+        tidy = text.isprintable() and "  " not in text  # Then its only white space is lone blanks.
+        return text.strip() if tidy else " ".join(text.split())
     # Case folding can undo the normal form, so it is taken again.
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(unicodedata.normalize("NFKC", folded).split())
 
 
-MATCHES = {"exact": exact_text, "normalized": _normalized}
+MATCHES = {"exact": exact_text, "normalized": _normalized, "near": _normalized}
 
 
 def iter_rows(rows: Any) -> Iterator[Any]:
@@ -57,15 +62,45 @@ def iter_rows(rows: Any) -> Iterator[Any]:
 
 def hash_rows(rows: Iterable[Any], match: str, threads: int) -> Digests:
     """Read the rows once, and keep only their digests."""
-    return Digests.hash(_keys(iter_rows(rows), MATCHES[match]), threads)
+    batches = numbered_batches(iter_rows(rows))
+    return Digests.hash((_keys(*batch, MATCHES[match]) for batch in batches), threads)
 
 
-def _keys(rows: Iterator[Any], clean: Callable[[str], str]) -> Iterator[Packed]:
-    for batch, start in numbered_batches(rows):
-        if set(map(type, batch)) == {str}:
-            yield Encoder().values(list(map(clean, batch)), start)
-        else:
-            yield pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
+def near_batches(rows: Iterable[Any]) -> Iterator[tuple[Packed, Packed]]:
+    """The rows' normalized keys, and the texts to cut into shingles."""
+    for batch, start in numbered_batches(iter_rows(rows)):
+        keys = _keys(batch, start, _normalized)
+        yield keys, keys if _all_text(batch) else pack(list(map(_words, batch)))
+
+
+def _all_text(batch: list[Any]) -> bool:
+    return set(map(type, batch)) == {str}
+
+
+def _keys(batch: list[Any], start: int, clean: Callable[[str], str]) -> Packed:
+    if _all_text(batch):
+        return Encoder().values(list(map(clean, batch)), start)
+    return pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
+
+
+def _words(row: object) -> bytes:
+    """A record's values alone: its keys and brackets would make all short records alike."""
+
+    def values(content: Any) -> Iterator[str]:
+        if isinstance(content, str):
+            yield content
+        elif isinstance(content, dict | list):
+            for member in content.values() if isinstance(content, dict) else content:
+                yield from values(member)
+
+    key = _key(row, _normalized, 0)
+    if not key or isinstance(row, str):
+        return key
+    if isinstance(row, Mapping | list | tuple | np.ndarray):
+        return utf8(" ".join(values(json.loads(key[1:].decode("utf-8", "surrogatepass")))))
+    with contextlib.suppress(UnicodeError):
+        return key.decode().encode()
+    return hashlib.sha256(key).hexdigest().encode()  # Other bytes are near only to themselves.
 
 
 def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:

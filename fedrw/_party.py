@@ -9,13 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from fedrw._anonymous import DROPOUT, Anonymous
 from fedrw._counts import Counts
-from fedrw._keys import hash_rows
 from fedrw._pairwise import Pairwise
 from fedrw._plan import Plan, blaming
+from fedrw._samples import Samples
 from fedrw._settings import Greeting, Settings, roster
 from fedrw._tally import Overlap, tally, tally_totals
 from psi import Error, InputError, LinkError, ProtocolError, Stats
@@ -23,7 +21,6 @@ from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     MAX_MESSAGE,
     Curve,
-    Digests,
     Progress,
     Randomness,
     archive,
@@ -64,6 +61,7 @@ class Party:
         protocol: str = "auto",
         mode: str = "pairwise",
         match: str = "exact",
+        threshold: float | None = None,
         key_holders: Sequence[str] | None = None,
         context: bytes = b"",
         max_concurrent: int | None = None,
@@ -79,35 +77,34 @@ class Party:
             raise InputError("context must be bytes")
         if max_concurrent is not None:
             require_count("max_concurrent", max_concurrent)
-        greeting = Greeting(Settings(protocol, mode, match, key_holders), names, context.hex())
+        settings = Settings(protocol, mode, match, key_holders, threshold)
+        greeting = Greeting(settings, names, context.hex())
         limits = max_concurrent or len(names), peer_limit(max_peer_items)
-        plan = Plan(
-            name, names, protocol, greeting.binding, *limits, greeting.settings.holders(names)
-        )
+        plan = Plan(name, names, protocol, greeting.binding, *limits, settings.holders(names))
         curve = make_curve(backend, threads)
-        items = hash_rows(texts, match, curve.threads)
-        if blank := np.count_nonzero(items.of_row < 0):
+        samples = Samples.hash(texts, settings.match, settings.bands, curve.threads)
+        if blank := samples.blank:
             warnings.warn(
-                f"{name}: {blank:,} of {len(items.of_row):,} rows are missing or blank; "
+                f"{name}: {blank:,} of {len(samples):,} rows are missing or blank; "
                 "they take no part, and get a total of 0 and a weight of 0",
                 stacklevel=2,
             )
         spent = time.perf_counter() - start
         ledger = _Ledger(plan.peers, [], [], [], spent, spent)
-        self._assemble(greeting, plan, items, ledger, curve, progress)
+        self._assemble(greeting, plan, samples, ledger, curve, progress)
 
     def _assemble(
         self,
         greeting: Greeting,
         plan: Plan,
-        items: Digests,
+        samples: Samples,
         ledger: _Ledger,
         curve: Curve,
         progress: Progress | None,
     ) -> None:
-        self._greeting, self._plan, self._items, self._ledger = greeting, plan, items, ledger
+        self._greeting, self._plan, self._samples, self._ledger = greeting, plan, samples, ledger
         self._engine = (Anonymous if plan.key_holders else Pairwise)(
-            plan, items, curve, self._randomness()
+            plan, samples.items, curve, self._randomness()
         )
         self._progress, self._clock = progress, time.perf_counter()
         self._failure: Error | None = None
@@ -231,10 +228,10 @@ class Party:
         own = Stats(settings.protocol, *traffic, 1, ledger.seconds, phases)
         if isinstance(engine := self._engine, Anonymous) and engine.found:
             return tally_totals(
-                self.name, settings.match, self._items, engine.found["totals"], own, engine.stats
+                self.name, settings.match, self._samples, engine.found["totals"], own, engine.stats
             )
         peers = {"missing": ledger.missing, "reused": ledger.reused}
-        return tally(self.name, settings.match, self._items, self._overlaps, own, **peers)
+        return tally(self.name, settings.match, self._samples, self._overlaps, own, **peers)
 
     def save(self) -> bytes:
         """The state of the count. It holds keys and digests, but no rows: keep it secret."""
@@ -247,8 +244,8 @@ class Party:
             "ledger": dataclasses.asdict(self._ledger),
             "pairs": pairs,
         }
-        arrays |= {"distinct": self._items.distinct, "of_row": self._items.of_row}
-        return archive.dump("fedrw party", _VERSION, fields, arrays)
+        bands, digests = self._samples.snapshot()
+        return archive.dump("fedrw party", _VERSION, fields | bands, arrays | digests)
 
     @classmethod
     def load(
@@ -265,14 +262,14 @@ class Party:
             plan = Plan(**fields["plan"])
             settings = Settings(**fields["settings"])
             greeting = Greeting(settings, tuple(plan.parties), fields["context"])
-            items = Digests(arrays["distinct"], arrays["of_row"])
-            self._assemble(greeting, plan, items, _Ledger(**fields["ledger"]), curve, progress)
+            samples = Samples.restore(fields, arrays)
+            self._assemble(greeting, plan, samples, _Ledger(**fields["ledger"]), curve, progress)
             self._engine.restore(fields["pairs"], arrays)
         return self
 
     def __repr__(self) -> str:
         state = "done" if self.done else "running"
-        return f"<fedrw.Party {self.name}: {len(self._items)} distinct rows, {state}>"
+        return f"<fedrw.Party {self.name}: {self._samples.distinct} distinct rows, {state}>"
 
 
 class SeededParty(Party):
@@ -285,4 +282,4 @@ class SeededParty(Party):
 
     def _randomness(self) -> Randomness:
         # Other rows or other settings must not meet the same keys.
-        return Randomness(self._seed).derive(self._items.fingerprint + self._plan.binding)
+        return Randomness(self._seed).derive(self._samples.fingerprint + self._plan.binding)

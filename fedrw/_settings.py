@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedrw._keys import MATCHES
+from fedrw._near import DEFAULT_THRESHOLD, Bands
 from psi import InputError, ProtocolError
 from psi._shared import (
     PROTOCOLS,
@@ -27,6 +28,7 @@ class Settings:
     mode: str = "pairwise"
     match: str = "exact"
     key_holders: Sequence[str] | None = None  # In anonymous mode; None is everyone.
+    threshold: float | None = None  # For near matching.
 
     def __post_init__(self) -> None:
         require_choice("protocol", self.protocol, PAIR_PROTOCOLS)
@@ -36,6 +38,18 @@ class Settings:
             raise InputError("anonymous mode has a protocol of its own; leave protocol at 'auto'")
         if self.key_holders is not None and self.mode != "anonymous":
             raise InputError("key_holders is for mode='anonymous'")
+        if self.match == "near":
+            threshold = DEFAULT_THRESHOLD if self.threshold is None else self.threshold
+            Bands.at(threshold)
+            # One spelling for each meaning, so that parties who agree are seen to.
+            object.__setattr__(self, "match", "near" if threshold < 1 else "normalized")
+            object.__setattr__(self, "threshold", float(threshold) if threshold < 1 else None)
+        elif self.threshold is not None:
+            raise InputError("threshold is for match='near'")
+
+    @property
+    def bands(self) -> Bands | None:
+        return None if self.threshold is None else Bands.at(self.threshold)
 
     def holders(self, parties: Sequence[str]) -> list[str]:
         """The key holders among these parties, in order."""
@@ -50,13 +64,15 @@ class Settings:
 
     def fields(self) -> dict[str, Any]:
         """Those that are set, as JSON and TOML can hold them."""
-        named = {} if self.key_holders is None else {"key_holders": sorted(self.key_holders)}
-        return {"protocol": self.protocol, "mode": self.mode, "match": self.match} | named
+        holders = None if self.key_holders is None else sorted(self.key_holders)
+        fields = vars(self) | {"key_holders": holders}
+        return {name: value for name, value in fields.items() if value is not None}
 
     def terms(self, parties: Sequence[str]) -> dict[str, Any]:
         """As a greeting states them."""
         holders = self.holders(parties)
-        return self.fields() | ({"key_holders": line_digest(*holders)} if holders else {})
+        fields = self.fields() | (self.bands.terms() if self.bands else {})
+        return fields | ({"key_holders": line_digest(*holders)} if holders else {})
 
 
 def roster(parties: Iterable[str]) -> tuple[str, ...]:

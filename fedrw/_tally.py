@@ -4,11 +4,12 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from fedrw._counts import ByPeer, Counts
+from fedrw._counts import ByPeer, Counts, Detail
+from fedrw._samples import Samples
 from psi import Stats
 from psi._shared import Array, Digests, archive, sha256_rows
 
@@ -52,55 +53,80 @@ def add_stats(own: Stats, pairs: Sequence[Stats]) -> Stats:
     )
 
 
+def _by_row(samples: Samples, totals: Array) -> tuple[Array, dict[str, Any]]:
+    """Each row's deciding item, and what both modes make of the items' totals."""
+    local, totals = (np.append(x.astype(np.int64), 0) for x in (samples.items.copies, totals))
+    deciding = samples.deciding(totals)  # The last entries answer for a blank row's -1.
+    return deciding, {
+        "total": totals[deciding],
+        "local": local[deciding],
+        "distinct": samples.distinct,
+        "_fingerprint": samples.fingerprint,
+        "_detail": Detail(deciding, len(samples.items)),
+    }
+
+
+def _kept(name: str, items: Digests, overlaps: Mapping[str, Overlap]) -> Array:
+    ours, our_ranks = np.ones(len(items), bool), _ranks(items.distinct, name)
+    for peer, overlap in overlaps.items():
+        matched = overlap.matched
+        ours[matched] &= our_ranks[matched] < _ranks(items.distinct.take(matched, 0), peer)
+    kept = np.zeros(len(items.of_row), bool)
+    kept[items.first_row[ours]] = True
+    return kept
+
+
+def _by_peer(samples: Samples, deciding: Array, overlaps: Mapping[str, Overlap]) -> ByPeer:
+    shared = {peer: (o.matched, o.copies) for peer, o in sorted(overlaps.items())}
+    if not samples.bands:
+        return ByPeer(deciding, shared)
+    # Keep only the bands that decide a row, each under the number of one such row.
+    places = np.full(len(samples.items) + 1, -1, np.int32)
+    places[deciding] = np.arange(len(deciding))
+    places[-1] = -1
+    for peer, (matched, copies) in shared.items():
+        used = places[matched] >= 0
+        shared[peer] = places[matched[used]], copies[used]
+    return ByPeer(places[deciding], shared)
+
+
 def tally(
     name: str,
     match: str,
-    items: Digests,
+    samples: Samples,
     overlaps: Mapping[str, Overlap],
     own: Stats,
     *,
     missing: Sequence[str],
     reused: Sequence[str],
 ) -> Counts:
-    local = np.append(items.copies.astype(np.int64), 0)  # The last entry answers for row -1.
-    total, ours = local.copy(), np.ones(len(items), bool)
-    our_ranks = _ranks(items.distinct, name)
-    for peer, overlap in overlaps.items():
-        matched = overlap.matched
-        total[matched] += overlap.copies
-        ours[matched] &= our_ranks[matched] < _ranks(items.distinct.take(matched, 0), peer)
-    kept = np.zeros(len(items.of_row), bool)
-    kept[items.first_row[ours]] = True
-    shared = {peer: (o.matched, o.copies) for peer, o in sorted(overlaps.items())}
+    totals = samples.items.copies.astype(np.int64)
+    for overlap in overlaps.values():
+        totals[overlap.matched] += overlap.copies
+    deciding, fields = _by_row(samples, totals)
     return Counts(
         name=name,
-        total=total[items.of_row],
-        local=local[items.of_row],
-        distinct=len(items),
         match=match,
         missing=tuple(sorted(missing)),
         reused=tuple(sorted(reused)),
         stats=add_stats(own, [overlap.stats for overlap in overlaps.values()]),
-        _by_peer=ByPeer(items.of_row, shared),
-        _kept=kept,
-        _fingerprint=items.fingerprint,
+        _by_peer=_by_peer(samples, deciding, overlaps),
+        _kept=None if samples.bands else _kept(name, samples.items, overlaps),
+        **fields,
     )
 
 
 def tally_totals(
-    name: str, match: str, items: Digests, totals: Array, own: Stats, run: Stats
+    name: str, match: str, samples: Samples, totals: Array, own: Stats, run: Stats
 ) -> Counts:
     """For anonymous mode, which gives each distinct item's total and nothing else."""
     return Counts(
         name=name,
-        total=np.append(totals, 0)[items.of_row],
-        local=np.append(items.copies.astype(np.int64), 0)[items.of_row],
-        distinct=len(items),
         match=match,
         missing=(),
         reused=(),
         stats=add_stats(own, [run]),
         _by_peer=None,
         _kept=None,
-        _fingerprint=items.fingerprint,
+        **_by_row(samples, totals)[1],
     )

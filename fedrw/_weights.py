@@ -14,7 +14,10 @@ RULES: dict[str, Callable[[Array], Any]] = {
     "inverse": lambda totals: 1 / totals,
 }
 SCHEMES = (*RULES, "hard")
-HARD_NEEDS_PAIRWISE = "the hard scheme must know who holds each copy; use inverse, or pairwise mode"
+NO_HARD = (
+    "the hard scheme must know exactly who holds each copy; "
+    "use inverse, or pairwise mode without near matching"
+)
 
 
 def weigh(totals: Array, rule: Callable[[Array], Any]) -> Array:

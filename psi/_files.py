@@ -118,7 +118,9 @@ def compressing(path: Path, file: BinaryIO) -> Iterator[BinaryIO]:
         yield cast(BinaryIO, zipped)
 
 
-def require_not_input(output: Path, inputs: Iterable[Path]) -> None:
+def require_not_input(output: Path, inputs: Iterable[Path], flag: str = "--out") -> None:
     for path in inputs:
         if output.exists() and path.exists() and output.samefile(path):
-            raise InputError(f"{output}: the output would overwrite an input; choose another --out")
+            raise InputError(
+                f"{output}: the output would overwrite an input; choose another {flag}"
+            )

@@ -39,7 +39,11 @@ class Digests:
                 del old
             sha256(data, starts, ends, threads=threads, out=rows[used : used + len(starts)])
             used += len(starts)
-        rows, filled = rows[:used], np.concatenate(present)
+        return cls.group(rows[:used], np.concatenate(present))
+
+    @classmethod
+    def group(cls, rows: Array, filled: Array) -> Self:
+        """From a digest for each true entry of `filled`."""
         if len(filled) > MAX_ROWS:
             raise InputError(f"there are more than {MAX_ROWS:,} rows; split them into several runs")
         first = sets.first_equal(rows)

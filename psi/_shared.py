@@ -16,10 +16,10 @@ from psi._files import (
     write_file,
 )
 from psi._items import MAX_ROWS, Digests, per_row
-from psi._kernels import bloom
+from psi._kernels import bloom, minhash
 from psi._kernels.jit import Array, choose_threads
 from psi._kernels.sets import find as find_rows
-from psi._kernels.sha256 import sha256_rows
+from psi._kernels.sha256 import sha256, sha256_rows
 from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_terms, peer_limit
 from psi._primitives.curve import Curve, make_curve
 from psi._primitives.groups import Ristretto
@@ -85,6 +85,7 @@ __all__ = [
     "is_missing",
     "make_curve",
     "make_terms",
+    "minhash",
     "numbered_batches",
     "open_table",
     "options",
@@ -101,6 +102,7 @@ __all__ = [
     "require_not_input",
     "require_rows",
     "require_seconds",
+    "sha256",
     "sha256_rows",
     "terminal",
     "unzipped",

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedrw._command import samples, summary
+from fedrw._command import report, samples, summary
 from fedrw._count import DEFAULT_CONCURRENT, count
 from fedrw._federation import Federation
 from psi import InputError
@@ -57,8 +57,9 @@ def register(commands: Any) -> None:
 
 def _run(flags: argparse.Namespace) -> None:
     table = open_table(flags.file, options.dialect_of(flags))
-    require_not_input(flags.out, [flags.file, flags.identity, flags.federation])
-    samples.require_scheme(flags.scheme, Federation.load(flags.federation).settings)
+    require_not_input(flags.out, inputs := [flags.file, flags.identity, flags.federation])
+    listed = Federation.load(flags.federation)
+    samples.require_scheme(flags.scheme, listed.settings)
     named = format_of(flags.out)
     if named not in (None, "parquet", *([] if flags.parquet else ["jsonl", "json"])):
         raise InputError(
@@ -67,6 +68,7 @@ def _run(flags: argparse.Namespace) -> None:
     parquet = named == "parquet" if named else samples.wants_parquet(table, flags)
     with Drafts() as drafts, terminal.progress_bar("Counting") as progress:
         out = drafts.open(flags.out, table.mode)
+        page = report.start(flags, drafts, inputs, [flags.out])
         with table.locating():
             counts = count(
                 samples.read(table, options.columns_of(flags)),
@@ -84,5 +86,12 @@ def _run(flags: argparse.Namespace) -> None:
                 progress=progress,
             )
         samples.write(table, counts, flags.scheme, flags.out, out, parquet=parquet)
-    figures = summary.figures(counts, flags.scheme, counts.stats.seconds, flags.out)
-    summary.show([figures], as_json=flags.json)
+        names = [member.name for member in listed.members]
+        ours = summary.figures(
+            counts, listed.settings, names, flags.scheme, counts.stats.seconds, flags.out
+        )
+        found = summary.whole([ours], listed.settings, flags.scheme, simulated=False)
+        if page:
+            again = {counts.name: samples.read(table, options.columns_of(flags))}
+            report.write(flags, page, found, again)
+    summary.show(found, flags)

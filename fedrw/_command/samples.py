@@ -8,9 +8,18 @@ from typing import Any, BinaryIO
 from fedrw._count import Records
 from fedrw._counts import Counts
 from fedrw._settings import Settings
-from fedrw._weights import HARD_NEEDS_PAIRWISE, SCHEMES
+from fedrw._weights import NO_HARD, SCHEMES
 from psi import InputError
-from psi._shared import Array, Table, blamed_on, compressing, fold, write_json_lines, write_parquet
+from psi._shared import (
+    Array,
+    Table,
+    blamed_on,
+    compressing,
+    fold,
+    options,
+    write_json_lines,
+    write_parquet,
+)
 
 COUNT, WEIGHT = "duplicate_count", "sample_weight"
 
@@ -18,17 +27,21 @@ COUNT, WEIGHT = "duplicate_count", "sample_weight"
 def add_output_flags(group: Any) -> None:
     group.add_argument("--scheme", choices=SCHEMES, default="log", help="default: log")
     group.add_argument("--parquet", action="store_true", help="write Parquet, not JSON Lines")
-    group.add_argument("--json", action="store_true", help="print the summary as JSON")
+    group.add_argument("--json", action="store_true", help="print the figures as JSON")
+    group.add_argument(
+        "--report", type=options.file_path, metavar="FILE.html", help="write a page of the findings"
+    )
+    group.add_argument("--no-samples", action="store_true", help="keep rows' text off that page")
 
 
 def require_scheme(scheme: str, settings: Settings) -> None:
     """Before the count, which would otherwise be wasted."""
-    if scheme == "hard" and settings.mode != "pairwise":
-        raise InputError(HARD_NEEDS_PAIRWISE)
+    if scheme == "hard" and (settings.mode != "pairwise" or settings.bands):
+        raise InputError(NO_HARD)
 
 
-def wants_parquet(table: Table, options: argparse.Namespace) -> bool:
-    return bool(options.parquet) or table.format == "parquet"
+def wants_parquet(table: Table, flags: argparse.Namespace) -> bool:
+    return bool(flags.parquet) or table.format == "parquet"
 
 
 def read(table: Table, wanted: Sequence[str], labels: Sequence[str] = ()) -> Iterable[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedrw._command import samples, summary
+from fedrw._command import report, samples, summary
 from fedrw._command.naming import name_files
 from fedrw._keys import MATCHES
 from fedrw._settings import MODES, PAIR_PROTOCOLS, Settings
@@ -18,6 +18,9 @@ from psi._shared import Drafts, open_table, options, require_not_input, terminal
 def add_settings_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings of the federation")
     group.add_argument("--match", choices=MATCHES, default="exact", help="default: exact")
+    group.add_argument(
+        "--threshold", type=float, metavar="S", help="the similarity for near (default: 0.8)"
+    )
     group.add_argument("--mode", choices=MODES, default="pairwise", help="default: pairwise")
     group.add_argument(
         "--key-holders",
@@ -29,7 +32,7 @@ def add_settings_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_of(flags: argparse.Namespace) -> Settings:
-    return Settings(flags.protocol, flags.mode, flags.match, flags.key_holders)
+    return Settings(flags.protocol, flags.mode, flags.match, flags.key_holders, flags.threshold)
 
 
 def register(commands: Any) -> None:
@@ -79,6 +82,7 @@ def _run(flags: argparse.Namespace) -> None:
     labels = next(iter(columns.values()))  # Parties' columns correspond by their order.
     rows = {name: samples.read(table, columns[name], labels) for name, table in tables.items()}
     with _folder(flags.out), Drafts() as drafts, terminal.progress_bar("Counting") as progress:
+        page = report.start(flags, drafts, paths.values(), outputs.values())
         files = {name: drafts.open(outputs[name], table.mode) for name, table in tables.items()}
         results = run_all(
             rows,
@@ -98,9 +102,22 @@ def _run(flags: argparse.Namespace) -> None:
                 files[name],
                 parquet=parquet[name],
             )
-    # The parties took turns, so each is charged its own computing and not the wall time.
-    parties = [
-        summary.figures(counts, flags.scheme, sum(counts.stats.phases.values()), outputs[name])
-        for name, counts in results.items()
-    ]
-    summary.show(parties, as_json=flags.json)
+        # The parties took turns, so each is charged its own computing and not the wall time.
+        parties = [
+            summary.figures(
+                counts,
+                settings,
+                list(paths),
+                flags.scheme,
+                sum(counts.stats.phases.values()),
+                outputs[name],
+            )
+            for name, counts in results.items()
+        ]
+        found = summary.whole(parties, settings, flags.scheme, simulated=True)
+        if page:
+            again = {
+                name: samples.read(table, columns[name], labels) for name, table in tables.items()
+            }
+            report.write(flags, page, found, again)
+    summary.show(found, flags)

@@ -128,6 +128,7 @@ def register(
     protocol: str | None = None,
     mode: str | None = None,
     match: str | None = None,
+    threshold: float | None = None,
     key_holders: Sequence[str] | None = None,
     allow_missing: bool = True,
     max_peer_items: int = DEFAULT_MAX_PEER_ITEMS,
@@ -139,7 +140,13 @@ def register(
     Pass `identity` and `federation`, each a path or a function of the context. Or pass
     `trust_server=True`, and with it the settings and, if you like, a `name`.
     """
-    chosen = {"protocol": protocol, "mode": mode, "match": match, "key_holders": key_holders}
+    chosen = {
+        "protocol": protocol,
+        "mode": mode,
+        "match": match,
+        "threshold": threshold,
+        "key_holders": key_holders,
+    }
     given: dict[str, Any] = {key: value for key, value in chosen.items() if value is not None}
     pinned = [identity is not None, federation is not None]
     if not isinstance(client_app, ClientApp) or not callable(load_rows):

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fedrw import InputError, ProtocolError
 from fedrw._shared import Federation, Settings, roster
@@ -10,7 +11,7 @@ from fl_plugins.flower._sealing import SIGNED, Offer
 from psi import Identity
 
 # From weakest to strictest, by what a peer learns of the samples that it holds itself.
-_STRICTNESS = {"mode": ["pairwise", "anonymous"], "match": ["normalized", "exact"]}
+_STRICTNESS = {"mode": ["pairwise", "anonymous"], "match": ["near", "normalized", "exact"]}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +33,9 @@ class Policy:
             ours = getattr(settings, name)
             if (value := asked[name] or ours) not in order[order.index(ours) :]:
                 raise ProtocolError(f"this client needs {name}={ours!r} or stricter")
-            protocol = "auto" if value == "anonymous" else settings.protocol
-            settings = dataclasses.replace(settings, protocol=protocol, **{name: value})
+            if value != ours:  # What went with the weaker setting lapses.
+                lapsed: Any = {"protocol": "auto"} if name == "mode" else {"threshold": None}
+                settings = dataclasses.replace(settings, **lapsed | {name: value})
         return settings
 
     def sign(self, offer: bytes) -> bytes:

@@ -16,6 +16,7 @@ import psi
 from fedrw._command import main
 from psi import _archive
 from psi._transport.link import Kind
+from tests.fedrw import test_near
 from tests.processes import Command, free_ports
 from tests.support import plain_totals, read_jsonl, write_jsonl
 
@@ -303,3 +304,24 @@ def test_a_peer_that_connects_and_begins_no_count(federation, monkeypatch, says_
                 link._send(b"", Kind.END)
             with pytest.raises(fedrw.Error, match=f"party b .*{message}"):
                 counting.result(20)
+
+
+@pytest.mark.parametrize("mode", ["pairwise", "anonymous"])
+def test_near_matching_with_a_report(federation, mode):
+    federation.join("abc")
+    for name, rows in test_near.ROWS.items():
+        write_jsonl(Path(f"{name}.jsonl"), rows)
+    # With a state folder, a pair is reused only under the threshold that it was counted with.
+    for threshold, reused in [(0.8, 0)] + [(0.8, 2), (0.95, 0)] * (mode == "pairwise"):
+        federation.publish("--match", "near", "--threshold", str(threshold), "--mode", mode)
+        state = mode == "pairwise"
+        commands = {n: federation.start(n, f"--report {n}.html", state=state) for n in "abc"}
+        expected = fedrw.simulate(test_near.ROWS, match="near", threshold=threshold)
+        for name, command in commands.items():
+            assert len(json.loads(command.succeeds().out)["parties"][0]["reused"]) == reused
+            written = [row["duplicate_count"] for row in read_jsonl(f"{name}.out.jsonl")]
+            assert written == expected[name].total.tolist()
+    page = Path("b.html").read_text(encoding="utf-8")
+    assert "What this run disclosed" in page
+    assert "something else" not in page
+    assert "by noon on Friday" in Path("a.html").read_text(encoding="utf-8")

@@ -14,6 +14,7 @@ import psi
 from fedrw._command import main
 from fl_plugins import flower
 from fl_plugins.flower import _records, _sealing, _steps
+from tests.fedrw import test_near
 from tests.support import plain_totals
 
 ROWS = {"a": ["secret 1", "secret 2", "secret 1"], "b": ["secret 1", "secret 3"], "c": ["secret 3"]}
@@ -327,3 +328,18 @@ def test_counts_are_for_one_run_and_the_same_rows():
 def test_trust_must_be_explicit(options):
     with pytest.raises(fedrw.InputError, match="federation"):
         flower.register(ClientApp(), lambda _: [], **options)
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_near_matching_and_a_server_that_asks_for_stricter(pinned):
+    def totals():
+        return flower.counts(grid.contexts["a"]).total.tolist()
+
+    flags, options = ["--match", "near", "--threshold", "0.7"], {"match": "near", "threshold": 0.7}
+    grid = Grid(test_near.ROWS, pinned=pinned, flags=flags, **{} if pinned else options)
+    for asked in {}, {"mode": "anonymous", "match": "near"}:
+        grid.count(**asked)
+        assert totals() == [5, 2, 5, 5]
+    grid.count(match="normalized")
+    assert totals() == [2, 1, 2, 1]
+    Grid(pinned=False).fails(fedrw.ProtocolError, "or stricter", match="near")

@@ -1,0 +1,102 @@
+"""Near matching: its accuracy against exact Jaccard similarity, and its speed.
+
+python -m bench.near
+"""
+
+import functools
+import os
+import unicodedata
+from collections.abc import Sequence
+
+os.environ["RAYON_NUM_THREADS"] = "1"  # rensa's. Signatures are compared on one core.
+
+import numpy as np
+import scipy.sparse
+
+import fedrw
+from bench import splits
+from bench.measure import interleaved, report
+from fedrw._keys import near_batches
+from psi._kernels import minhash
+
+CORPORA = "twitter_entity", "sms_spam", "airline_tweets"
+
+
+def shingles(text: str) -> list[str]:
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return [text[at : at + 5] for at in range(max(len(text) - 4, 1))]
+
+
+def nearest(texts: Sequence[str]) -> np.ndarray:
+    """Each text's greatest Jaccard similarity to another."""
+    numbers: dict[str, int] = {}
+    sets = [[numbers.setdefault(s, len(numbers)) for s in set(shingles(text))] for text in texts]
+    sizes, best = np.array(list(map(len, sets)), np.int32), []
+    ones = np.ones(sizes.sum(), np.int32)
+    table = scipy.sparse.csr_array((ones, np.concatenate(sets), np.append(0, sizes.cumsum())))
+    transposed = table.T.tocsr()
+    for start in range(0, len(texts), 500):
+        common = (table[start : start + 500] @ transposed).toarray()
+        np.fill_diagonal(common[:, start:], 0)
+        best.append((common / (sizes[start : start + 500, None] + sizes - common)).max(1))
+    return np.concatenate(best)
+
+
+def accuracy(texts: Sequence[str]) -> tuple[float, float]:
+    """The shares with a total above 1: of rows with a neighbour at 0.8, and with none above 0.4."""
+    results, similarity = fedrw.simulate([texts[0::2], texts[1::2]], match="near"), nearest(texts)
+    found = np.empty(len(texts), bool)
+    found[0::2], found[1::2] = (counts.total > 1 for counts in results)
+    return found[similarity >= 0.8].mean(), found[similarity <= 0.4].mean()
+
+
+def signature_speed(texts: list[str]) -> None:
+    import datasketch
+    import rensa
+
+    ready = list(map(shingles, texts))
+    encoded = [[shingle.encode() for shingle in row] for row in ready]
+    bulk = functools.partial(rensa.RMinHash.digest_matrix_from_token_sets, num_perm=128, seed=1)
+    work = {
+        "ours": lambda: [minhash.signatures(*packed) for _, packed in near_batches(texts)],
+        "datasketch": lambda: datasketch.MinHash.bulk(encoded, num_perm=128),
+        "rensa": lambda: bulk(ready),
+        "rensa from text": lambda: bulk(list(map(shingles, texts))),
+    }
+    seconds = {name: timing.wall for name, timing in interleaved(work, 5).items()}
+    ours = seconds.pop("ours")
+    for (name, theirs), target in zip(seconds.items(), ("20", "1", ""), strict=True):
+        detail = f"{1e6 * ours / len(texts):.2f} against {1e6 * theirs / len(texts):.2f} µs a row"
+        report(f"signatures from raw text: times faster than {name}", theirs / ours, target, detail)
+
+
+def count_cost(texts: list[str], rows: int = 100_000) -> None:
+    """Rows are halves of two real texts, so that nearly all their bands are distinct."""
+    pairs = np.random.default_rng(0).integers(len(texts), size=(rows * 17 // 10, 2))
+    pool = [texts[a][: len(texts[a]) // 2] + texts[b][len(texts[b]) // 2 :] for a, b in pairs]
+    parties = [pool[:rows], pool[-rows:]]
+    work = {m: functools.partial(fedrw.simulate, parties, match=m) for m in ("exact", "near")}
+    exact, near = interleaved(work, 5).values()
+    sent = [run()[0].stats for run in work.values()]
+    traffic = [stats.bytes_sent + stats.bytes_received for stats in sent]
+    detail = f"{near.wall:.2f} against {exact.wall:.2f} s"
+    report(
+        "a count of 100,000 a party, near over exact: time", near.wall / exact.wall, "20", detail
+    )
+    report("  CPU", near.cpu / exact.cpu, "20")
+    report("  traffic", traffic[1] / traffic[0], "20")
+
+
+def main() -> None:
+    corpora = {name: [row["text"] for row in splits.load(f"corpora/{name}")] for name in CORPORA}
+    for name, texts in corpora.items():
+        near, far = accuracy(texts)
+        report(f"{name}: % found, with a neighbour at 0.8", 100 * near, "95")
+        report(f"{name}: % found, with none above 0.4", 100 * far, "0.5")
+    everything = [text for texts in corpora.values() for text in texts]
+    signature_speed(everything)
+    count_cost(everything)
+
+
+if __name__ == "__main__":
+    main()

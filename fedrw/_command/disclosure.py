@@ -1,0 +1,57 @@
+"""What a count disclosed, and to whom, in plain words. docs/security.md has the full account."""
+
+from collections.abc import Sequence
+
+from fedrw._counts import Counts
+from fedrw._settings import Settings
+
+
+def disclosed(
+    counts: Counts, settings: Settings, parties: Sequence[str], announced: int
+) -> list[dict[str, str]]:
+    peers = [name for name in parties if name != counts.name]
+    everyone, thing = ", ".join(sorted(peers)), "band" if settings.bands else "sample"
+    told: list[dict[str, str]] = []
+
+    def tell(to: str, what: str) -> None:
+        told.append({"to": to, "what": what})
+
+    size = f"Your settings, and your number of distinct {thing}s: {announced:,}."
+    if settings.bands:
+        size += f" A row has {settings.bands.number} bands, sketches that similar texts share."
+    tell(everyone, f"{size} Beside your number of rows, that shows how much you repeat yourself.")
+    if settings.mode == "pairwise":
+        tell(
+            everyone,
+            f"Of each {thing} that they hold themselves: whether you hold it, and how many times. "
+            "Of the rest, nothing.",
+        )
+    else:
+        obvious = " With two parties, it is plain that the other copies are yours." * (
+            len(peers) == 1
+        )
+        tell(
+            everyone,
+            f"Of each {thing} that they hold themselves: its total, but not who holds the copies. "
+            f"Also how many {thing}s in the federation have each total. That and the sizes can "
+            f"sometimes point to a holder.{obvious}",
+        )
+        tell(
+            f"The key holders: {', '.join(settings.holders(parties))}",
+            "Nothing more, unless all of them collude. Then they can test guesses at your samples.",
+        )
+    if settings.bands:
+        tell(
+            everyone,
+            "From the bands that match: roughly how close a counted text is to one of theirs. By "
+            "trying variants, they can narrow down its wording.",
+        )
+    if counts.missing:
+        tell(
+            ", ".join(counts.missing),
+            "Left out of your counts, but may have learned the same first.",
+        )
+    if counts.reused:
+        tell(", ".join(counts.reused), "Learned this in an earlier run, whose result was reused.")
+    tell("Anyone who watches the network", "Who talked to whom, and roughly the number above.")
+    return told
