@@ -19,6 +19,7 @@ from psi._shared import (
     Encoder,
     Packed,
     RowError,
+    fold_ascii,
     is_missing,
     numbered_batches,
     pack,
@@ -38,10 +39,6 @@ def exact_text(text: str) -> str:
 
 
 def _normalized(text: str) -> str:
-    if text.isascii():
-        text = text.lower()
-        tidy = text.isprintable() and "  " not in text  # Then its only white space is lone blanks.
-        return text.strip() if tidy else " ".join(text.split())
     # Case folding can undo the normal form, so it is taken again.
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(unicodedata.normalize("NFKC", folded).split())
@@ -78,9 +75,11 @@ def _all_text(batch: list[Any]) -> bool:
 
 
 def _keys(batch: list[Any], start: int, clean: Callable[[str], str]) -> Packed:
-    if _all_text(batch):
-        return Encoder().values(list(map(clean, batch)), start)
-    return pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
+    if not _all_text(batch):
+        return pack([_key(row, clean, index) for index, row in enumerate(batch, start)])
+    if clean is _normalized:  # The kernel leaves a text that is already clean as it is.
+        return fold_ascii(*pack([t.encode() if t.isascii() else utf8(clean(t)) for t in batch]))
+    return Encoder().values(list(map(clean, batch)), start)
 
 
 def _words(row: object) -> bytes:

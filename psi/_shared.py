@@ -17,6 +17,7 @@ from psi._files import (
 )
 from psi._items import MAX_ROWS, Digests, per_row
 from psi._kernels import bloom, minhash
+from psi._kernels.folding import fold_ascii
 from psi._kernels.jit import Array, choose_threads
 from psi._kernels.sets import find as find_rows
 from psi._kernels.sha256 import sha256, sha256_rows
@@ -81,6 +82,7 @@ __all__ = [
     "compressing",
     "find_rows",
     "fold",
+    "fold_ascii",
     "format_of",
     "is_missing",
     "make_curve",
