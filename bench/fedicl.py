@@ -29,20 +29,23 @@ def trec(model: llm.Meter, embed: llm.Embedder, parts: list[str]) -> None:
     def accuracy(answers: list[str]) -> str:
         return splits.wilson([a == row["label"] for a, row in zip(answers, test, strict=True)])
 
-    def show(name: str, rows: list[list[splits.Row]], **options) -> None:
+    def show(name: str, rows: list[list[splits.Row]], **options) -> list[str]:
         found = fedicl.answer(
             questions, rows, model, choices=choices, template=TEMPLATE, embed=embed, **options
         )
         by_round = " | ".join(accuracy(played.answers) for played in found.history)
         print(f"| {name} | {by_round} | {found.usage.queries:,} |", flush=True)
+        return found.answers
 
     if "variants" in parts:
         unaided = model.score([TEMPLATE.format(text=text) for text in questions], choices)
         print(
             f"| no examples | {accuracy([choices[at] for at in unaided.argmax(1)])} |", flush=True
         )
-        for variant in "gt", "fedicl", "free":
+        informed = show("gt", clients, variant="gt")
+        for variant in "fedicl", "free":
             show(variant, clients, variant=variant)
+        show("fedicl, from the answers of gt", clients, initial=informed)
     if "copies" in parts:
         copied = splits.with_copies(clients, 0.3, rng)
         for name, rows in ("none", copied), ("inverse", splits.weighted(copied, "inverse")):

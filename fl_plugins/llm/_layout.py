@@ -96,6 +96,7 @@ class Layout:
                 yield (start + slot + after + self._closing, places), label
             return
         start = self.start(text, len(longest[0]) - 1, soft)
+        hosts = {label[:at]: label for label in reversed(longest) for at in range(len(label))}
         for label in labels:
-            host = next(other for other in longest if other[: len(label) - 1] == label[:-1])
+            host = hosts[label[:-1]]
             yield (start + host[:-1], range(len(start) - 1, len(start) + len(host) - 1)), label
