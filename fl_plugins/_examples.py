@@ -2,13 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fedrw import InputError
 from fedrw._shared import exact_text
 from fl_plugins._weights import WEIGHT, checked
+from fl_plugins.llm._prompt import is_list
 
 Label = str | float | None
 MIXED = f"some rows have a {WEIGHT} and some have none; give it to all or to none"
@@ -25,8 +26,8 @@ class Example:
 
 def choices_of(row: Mapping[str, Any], what: str) -> tuple[str, ...]:
     given = row.get("choices")
-    choices = () if given is None else tuple(given) if isinstance(given, Iterable) else (None,)
-    if isinstance(given, str) or not all(isinstance(c, str) and c.strip() for c in choices):
+    choices = () if given is None else tuple(given) if is_list(given) else (None,)
+    if not all(isinstance(c, str) and c.strip() for c in choices):
         raise InputError(f"the choices of {what} must be a list of texts, with no blank one")
     return tuple(dict.fromkeys(map(exact_text, choices)))
 
@@ -45,6 +46,8 @@ class Examples(list[Example]):
 
     def __init__(self, rows: Any, problem: Callable[[Example], str | None] | None) -> None:
         """`problem` says what is wrong with an example's label. Without it, labels are ignored."""
+        if not is_list(rows):
+            raise InputError("the rows must be a list of dicts with text and label")
         distinct: dict[Any, Example] = {}
         self.weighted: set[bool] = set()
         for at, row in enumerate(rows):
@@ -62,7 +65,8 @@ class Examples(list[Example]):
             key = text, label, choices_of(row, f"row {at}")
             example = distinct.setdefault(key, Example(*key))
             if problem and (wrong := problem(example)):
-                raise InputError(f"the label of row {at} {wrong}")
+                hint = "; it is a number, so give its name" * isinstance(label, int)
+                raise InputError(f"the label of row {at} {wrong}{hint}")
             example.weight += float(row.get(WEIGHT, 1))
             example.copies += 1
         if len(self.weighted) > 1:

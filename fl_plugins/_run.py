@@ -4,7 +4,7 @@ import abc
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from fedrw import InputError, ProtocolError
 from fedrw._shared import StrPath
 from fl_plugins._examples import MIXED, Examples
 from fl_plugins.llm._meter import Budget, BudgetSpent, Floats, Meter, Usage, digest
+from fl_plugins.llm._prompt import is_list
 
 Fields = Mapping[str, Any]  # Of JSON values and arrays.
 Progress = bool | Callable[[Any], object]
@@ -55,11 +56,11 @@ def floats(fields: Fields, name: str, *shape: int, least: float = -np.inf) -> Fl
 
 
 def listed(clients: Any) -> list[list[Any]]:
-    def is_list(thing: object) -> bool:
-        return isinstance(thing, Iterable) and not isinstance(thing, str | Mapping)
-
     if not is_list(clients) or not all(map(is_list, clients := list(clients))):
-        raise InputError("clients must be a list, with a list of rows for each client")
+        raise InputError(
+            "clients must be a list, with a list of rows for each client; "
+            "of a data frame, give to_dict('records')"
+        )
     return list(map(list, clients))
 
 
@@ -95,6 +96,8 @@ class Run:
     ) -> None:
         self._method, self._clients = method, clients
         local = [] if isinstance(clients, Remote) else clients
+        if isinstance(model, str):
+            raise InputError("model must be a model, such as llm.LocalModel(name), not its name")
         models = list(model) if isinstance(model, Sequence) else [model] * max(len(local), 1)
         if len(models) != max(len(local), 1):
             raise InputError("model must be one model, or a list with one for each client")

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from fl_plugins.fedicl._client import Client, read_answers
 from fl_plugins.fedicl._neighbours import Embed, Space
 from fl_plugins.fedicl._task import Case, Task
 from fl_plugins.llm._meter import Budget, Usage
+from fl_plugins.llm._prompt import is_list
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class _Server:
 
 
 def _read_questions(questions: Any, choices: Sequence[str] | None) -> list[Case]:
-    if isinstance(questions, str | Mapping) or not isinstance(questions, Iterable):
+    if not is_list(questions):
         raise InputError("questions must be a list of texts, or of dicts with text and choices")
     shared, cases = choices_of({"choices": choices}, "the questions"), []
     for at, question in enumerate(questions):

@@ -39,7 +39,8 @@ class Client:
         if _fits(self._task, example.choices or self._shared, example.label):
             return None
         wanted = {"vote": "one of the choices", "mean": "a number", "fuse": "text"}
-        return f"is not {wanted[self._task.aggregate]}; for rows without labels, use variant='free'"
+        hint = "; for rows without labels, use variant='free'" * (example.label is None)
+        return f"is not {wanted[self._task.aggregate]}{hint}"
 
     def introduce(self) -> Fields:
         return {}

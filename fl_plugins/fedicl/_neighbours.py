@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from fedrw import InputError
 from fl_plugins import llm
-from fl_plugins.llm._meter import Floats
+from fl_plugins.llm._meter import Floats, table_of
 
 Embed = Callable[[list[str]], ArrayLike]
 _CELLS = 2**22  # Of the table of cosines, at one time.
+_VECTORS = "embed must give one finite vector for each text, dense and always of the same length"
 
 
 class Space:
@@ -27,9 +28,10 @@ class Space:
     def vectors(self, texts: Sequence[str]) -> Floats:
         if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
             self._embed = self._embed or llm.Embedder()
-            found = np.asarray(self._embed(new), float)
-            if found.ndim != 2 or len(found) != len(new) or not np.isfinite(found).all():
-                raise InputError("embed must give one finite vector for each text")
+            found = table_of(self._embed(new), len(new), _VECTORS)
+            first = next(iter(self._known.values()), found[0])
+            if len(first) != found.shape[1] or not np.isfinite(found).all():
+                raise InputError(_VECTORS)
             lengths = np.linalg.norm(found, axis=1, keepdims=True)
             self._known.update(zip(new, found / np.maximum(lengths, 1e-300), strict=True))
         return np.array([self._known[text] for text in texts])

@@ -80,7 +80,8 @@ class Task:
         if self.aggregate == "fuse":
             return list(map(self._reply, model.generate(prompts)))
         if self.aggregate == "mean":
-            found = [_NUMBER.search(reply.replace("−", "-")) for reply in model.generate(prompts)]
+            replies = (self._reply(reply) or "" for reply in model.generate(prompts))
+            found = [_NUMBER.search(str(reply).replace("−", "-")) for reply in replies]
             return [as_label(float(n[0].replace(",", ""))) if n else None for n in found]
         groups: dict[tuple[str, ...], list[int]] = {}
         for at, (question, _) in enumerate(asked):

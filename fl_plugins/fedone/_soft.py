@@ -50,7 +50,7 @@ class _Strategy:
         self._root = (vectors * np.sqrt(np.maximum(values, 1e-20))) @ vectors.T
         self._origin, self._sigma = floats(state, "mean", size), sigma
         # No output, no files and no global seed.
-        quiet = {"verbose": -9, "verb_log": 0, "signals_filename": None, "seed": np.nan}
+        quiet = {"verbose": -9, "verb_log": 0, "signals_filename": "", "seed": np.nan}
         standard = {"CMA_mirrors": 0, "AdaptSigma": cma.sigma_adaptation.CMAAdaptSigmaCSA}
         self.es = cma.CMAEvolutionStrategy(np.zeros(size), 1, quiet | standard | options)
         self.es.adapt_sigma.initialize(self.es)

@@ -58,7 +58,8 @@ class _Server:
             from fl_plugins.fedone import _soft
         self._search = _soft.Server(task, run.model) if task.soft else _discrete.Server(task)
         self._rng = np.random.default_rng([task.seed, 0, 1])
-        self.best, self._least_loss = self._search.prompt(), np.inf
+        self.best: tuple[str, Floats | None] = "", None  # The plain template.
+        self._least_loss = np.inf
 
     def play(self, number: int) -> Round:
         drawn, shares = draw(self._weights, self._active, self._rng)

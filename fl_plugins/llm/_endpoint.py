@@ -5,7 +5,7 @@ import math
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,11 +15,20 @@ import openai
 from fedrw import Error, InputError, LinkError
 from fedrw._shared import require_count, require_seconds
 from fl_plugins.llm import _reading
-from fl_plugins.llm._meter import Floats, PartlyAnswered, Usage
+from fl_plugins.llm._meter import Floats, PartlyAnswered, Usage, digest
 from fl_plugins.llm._prompt import Prompt, texts
 
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|too many tokens", re.IGNORECASE)
+_OTHER_LENGTH_FIELD = re.compile(r"use \W*max_completion_tokens", re.IGNORECASE)
+_ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?(/\S*)?")
+_HEADERS = "host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"
 _HINTS = {401: "check api_key", 403: "check api_key", 404: "check base_url and the model's name"}
+_NO_LOGPROBS = "the endpoint gives no log-probabilities; scoring by the generated answer"
+_WORDY = "some replies do not start with a choice; scoring those by the generated answer"
+_UNREAD = (
+    "some replies name none of the choices; those score all choices alike. "
+    "A model that thinks first needs reasoning_tokens"
+)
 
 
 class Endpoint:
@@ -39,9 +48,15 @@ class Endpoint:
         timeout: float = 120,
         max_new_tokens: int = 256,
         max_characters: int = 100_000,
+        reasoning_tokens: int = 0,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(base_url, str) or not re.match(r"https?://[^/]", base_url):
+        if not isinstance(base_url, str) or not _ADDRESS.fullmatch(base_url):
             raise InputError("base_url must be an address such as http://127.0.0.1:8000/v1")
+        self._key = api_key.strip() if isinstance(api_key, str) else api_key
+        if self._key and not (isinstance(self._key, str) and re.fullmatch(r"[ -~]+", self._key)):
+            raise InputError("api_key must be one line of ASCII text")
+        require_count("reasoning_tokens", reasoning_tokens, least=0)
         require_count("concurrency", concurrency)
         require_count("retries", retries, least=0)
         require_count("max_new_tokens", max_new_tokens)
@@ -50,18 +65,27 @@ class Endpoint:
         self._model, self._concurrency = model, concurrency
         self._max_new_tokens, self._max_characters = max_new_tokens, max_characters
         self._lock, self._said = threading.Lock(), set[str]()
-        self._asks_logprobs = True
-        self.name, self.usage = f"{model} {max_new_tokens} {max_characters}", Usage()
+        self._reasoning_tokens, self._extra = reasoning_tokens, dict(extra_body or {})
+        self._listed, self._length_field = 20, "max_tokens"  # Until the server refuses them.
+        settings = base_url.rstrip("/"), max_new_tokens, max_characters, reasoning_tokens
+        self.name, self.usage = f"{model} {digest(*settings, repr(self._extra))}", Usage()
         self.logprobs: bool | None = None  # Whether the latest score came with them.
-        hooks = {"request": [lambda _: self._count(Usage(requests=1))]}
+        hooks = {"request": [self._sending]}
         self._client = openai.OpenAI(
             base_url=base_url,
-            api_key=api_key or "none",
+            api_key="none",
             max_retries=retries,
             timeout=timeout,
             # A redirect would take the rows to a host that the user did not name.
             http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
         )
+
+    def _sending(self, request: Any) -> None:
+        """The client adds headers from the environment, and logs a key that it is given."""
+        for name in set(request.headers) - set(_HEADERS):
+            del request.headers[name]
+        request.headers["authorization"] = f"Bearer {self._key or 'none'}"
+        self._count(Usage(requests=1))
 
     def _count(self, cost: Usage) -> None:
         with self._lock:
@@ -69,34 +93,30 @@ class Endpoint:
 
     def score(self, prompts: Sequence[str], choices: Sequence[str]) -> Floats:
         """From the reply's log-probabilities or, where it has none, from its text."""
-        choices, unread = texts("choices", choices, least=1), list[str]()
+        choices, notices = texts("choices", choices, least=1), set[str]()
         listed = ", ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
         instruction = f"Reply with what comes next, which is exactly one of: {listed}\n\n"
         most = 8 + max(len(choice.encode()) for choice in choices) // 2
 
         def score_one(prompt: str) -> list[float]:
             text, positions = self._complete(instruction, prompt, most, logprobs=True)
-            scores = _reading.from_logprobs(positions, choices) or _reading.from_text(text, choices)
             self.logprobs = bool(positions) if text else self.logprobs
-            unread.extend([] if scores else [prompt])
+            if scores := _reading.from_logprobs(positions, choices):
+                return scores
+            scores = _reading.from_text(text, choices)
+            notices.add(_UNREAD if not scores else _WORDY if positions else _NO_LOGPROBS)
             return scores or [-math.log(len(choices))] * len(choices)
 
         scores = np.array(self._each(score_one, prompts)).reshape(-1, len(choices))
-        if self.logprobs is False:
-            self._say("the endpoint gives no log-probabilities; scoring by the generated answer")
-        if unread:
-            self._say("some replies name none of the choices; those score all choices alike")
+        for notice in sorted(notices - self._said):
+            self._said.add(notice)
+            warnings.warn(notice, stacklevel=2)
         return scores
 
     def generate(self, prompts: Sequence[str]) -> list[str]:
         return self._each(
             lambda prompt: self._complete("", prompt, self._max_new_tokens)[0], prompts
         )
-
-    def _say(self, notice: str) -> None:
-        if notice not in self._said:
-            self._said.add(notice)
-            warnings.warn(notice, stacklevel=3)
 
     def _each(self, ask: Callable[[str], Any], prompts: Sequence[str]) -> list[Any]:
         prompts, answered, failures = texts("prompts", prompts), {}, list[Error]()
@@ -124,24 +144,27 @@ class Endpoint:
         # An endpoint's error may quote the prompt or the key, so its text is never passed on.
         prompt = Prompt.of(text).fitted(lambda cut: len(cut) <= self._max_characters)
         while True:
-            asking = logprobs and self._asks_logprobs
+            listed, length_field = self._listed * logprobs, self._length_field
             content = (instruction + prompt).encode(errors="replace").decode()
             try:
                 reply = self._client.chat.completions.create(
                     model=self._model,
                     messages=[{"role": "user", "content": content}],
                     temperature=0,
-                    max_tokens=most,
-                    logprobs=asking or openai.omit,
-                    top_logprobs=20 if asking else openai.omit,
+                    logprobs=bool(listed) or openai.omit,
+                    top_logprobs=listed or openai.omit,
+                    extra_body={length_field: most + self._reasoning_tokens} | self._extra,
                 )
                 return self._read(reply)
             except openai.APIStatusError as error:
                 status = error.status_code
                 refused = status in (400, 403, 413, 422)
-                if refused and asking and "logprobs" in str(error):
-                    self._asks_logprobs = False
-                elif status == 413 or refused and _TOO_LONG.search(str(error)):
+                said = _complaint(error.response, content) if refused else ""
+                if length_field == "max_tokens" and _OTHER_LENGTH_FIELD.search(said):
+                    self._length_field = "max_completion_tokens"
+                elif listed and "logprobs" in said:
+                    self._listed = 5 if listed > 5 and "top_logprobs" in said else 0
+                elif status == 413 or _TOO_LONG.search(said):
                     prompt = _shorter(prompt)
                 else:
                     hint = _HINTS.get(status, "see its log" if refused else "try again later")
@@ -161,7 +184,14 @@ class Endpoint:
             (at.token, {e.token: min(float(e.logprob), 0) for e in (*(at.top_logprobs or ()), at)})
             for at in choice.logprobs and choice.logprobs.content or ()
         ]
-        return (choice.message.content or "").strip(), positions
+        text, positions = _reading.without_thought(choice.message.content or "", positions)
+        return text.strip(), positions
+
+
+def _complaint(response: Any, content: str) -> str:
+    """The server's own words: it may quote the request, and a row must not pass for them."""
+    quoted = json.dumps(content), json.dumps(content, ensure_ascii=False)
+    return str(response.text.replace(quoted[0][1:-1], "").replace(quoted[1][1:-1], ""))
 
 
 def _shorter(prompt: Prompt) -> Prompt:

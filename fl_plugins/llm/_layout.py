@@ -63,6 +63,8 @@ class Layout:
         ]
         if not all(labels) or len(set(labels)) < len(set(choices)):
             raise InputError("the model's tokenizer cannot tell the choices apart; reword them")
+        if any(self._tokenizer.unk_token_id in label for label in labels):
+            raise InputError("the model's tokenizer does not know part of a choice; reword it")
         return labels
 
     def start(self, text: str, reserved: int, soft: int = 0) -> Tokens:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch.nn.utils.rnn import pad_sequence
 
 from fedrw import InputError
-from fedrw._shared import StrPath, require_count
+from fedrw._shared import StrPath, require_choice, require_count
 from fl_plugins.llm._layout import Layout, Tokens
 from fl_plugins.llm._meter import Floats, Usage
 from fl_plugins.llm._prompt import texts
@@ -27,7 +27,10 @@ def default_device() -> str:
 
 
 def _load(name: StrPath, dtype: Any) -> Any:
-    config = transformers.AutoConfig.from_pretrained(name)
+    try:
+        config = transformers.AutoConfig.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name} is not the name or the folder of a model") from error
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     masked = masked and not getattr(config, "is_decoder", False)
     if config.is_encoder_decoder:
@@ -49,19 +52,26 @@ class LocalModel:
         *,
         chat: bool = False,
         device: str | None = None,
-        dtype: Any = "float32",
+        dtype: Any = None,
         batch_size: int = 16,
         max_length: int | None = None,
         max_new_tokens: int = 256,
     ) -> None:
         require_count("batch_size", batch_size)
         require_count("max_new_tokens", max_new_tokens)
+        if isinstance(dtype, str):
+            require_choice("dtype", dtype, ("float32", "bfloat16", "float16", "float64"))
+            dtype = getattr(torch, dtype)
         if isinstance(model, str | os.PathLike):
-            model, device = _load(model, dtype), device or default_device()
+            model, device = _load(model, dtype or torch.float32), device or default_device()
+        elif not isinstance(model, torch.nn.Module):
+            raise InputError("LocalModel takes a name, a folder or a model; of a pipeline, .model")
+        elif dtype:
+            model = model.to(dtype)
         if model.config.is_encoder_decoder or model.get_output_embeddings() is None:
             raise InputError("LocalModel takes a causal or masked language model")
-        if tokenizer is None:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(model.name_or_path)
+        if tokenizer is None or isinstance(tokenizer, str | os.PathLike):
+            tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer or model.name_or_path)
         self._model, self._tokenizer = (model.to(device) if device else model).eval(), tokenizer
         self._masked, self._chat = not model.can_generate(), chat
         self._layout = Layout(tokenizer, model.config, self._masked, chat, max_length)
@@ -174,6 +184,9 @@ class LocalModel:
             input_ids=ids,
             attention_mask=mask,
             do_sample=False,
+            num_beams=1,  # The model's own defaults may say otherwise.
+            repetition_penalty=1.0,
+            no_repeat_ngram_size=0,
             max_new_tokens=most,
             pad_token_id=self._layout.padding,
             stopping_criteria=[] if self._chat else [at_blank_line],

@@ -1,5 +1,6 @@
 """Counting what a model is asked, paying for each request once, and stopping at a budget."""
 
+import contextlib
 import copy
 import hashlib
 import json
@@ -13,12 +14,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedrw import Error, InputError, LinkError
-from fedrw._shared import StrPath, require_count
+from fedrw._shared import StrPath, archive, require_count
 from fl_plugins.llm._journal import Journal
 from fl_plugins.llm._prompt import texts
 
 Floats = NDArray[np.float64]
 _BATCH = 64  # Prompts between two writes to the checkpoint.
+_SCORES = "the model's score must give log-probabilities of shape (prompts, choices), with no NaN"
 
 
 class Model(Protocol):
@@ -68,6 +70,14 @@ class PartlyAnswered(LinkError):
     """A batch failed. What was paid for is in `answered`, by position."""
 
     answered: Mapping[int, Any] = {}
+
+
+def table_of(values: Any, rows: int, complaint: str) -> Floats:
+    """What a user's function gave. numpy's own error would quote it."""
+    with contextlib.suppress(TypeError, ValueError):
+        if (table := np.asarray(values, float)).ndim == 2 and len(table) == rows:
+            return table
+    raise InputError(complaint)
 
 
 def digest(*content: Any) -> str:
@@ -170,16 +180,15 @@ class Meter:
             detail = hashlib.sha256(soft["soft_prompt"].data).hexdigest()
 
         def ask(batch: list[str]) -> list[Any]:
-            scores = np.asarray(self._ability("score")(batch, list(choices), **soft), float)
-            if scores.shape != (len(batch), len(choices)) or not (scores < np.inf).all():
-                raise InputError(
-                    "the model's score must give log-probabilities of shape (prompts, choices), "
-                    "with no NaN"
-                )
+            given = self._ability("score")(batch, list(choices), **soft)
+            scores = table_of(given, len(batch), _SCORES)
+            if scores.shape[1] != len(choices) or not (scores < np.inf).all():
+                raise InputError(_SCORES)
             return list(scores.tolist())
 
         answers = self._answers(prompts, digest(self._number, choices, detail), ask)
-        return np.array(answers, float).reshape(-1, len(choices))
+        with archive.mistrusting("checkpoint"):
+            return np.array(answers, float).reshape(len(answers), len(choices))
 
     def generate(self, prompts: Sequence[str]) -> list[str]:
         def ask(batch: list[str]) -> list[Any]:
@@ -188,7 +197,7 @@ class Meter:
                 raise InputError("the model's generate must give one text for each prompt")
             return replies
 
-        return self._answers(prompts, digest(self._number), ask)
+        return texts("a checkpoint's replies", self._answers(prompts, digest(self._number), ask))
 
     def _ability(self, name: str) -> Any:
         if not callable(ability := getattr(self._model, name, None)):

@@ -45,7 +45,8 @@ class Prompt(str):
         most = bisect.bisect(range(len(self)), False, key=lambda size: not fits(self._cut(size)))
         if not most:
             raise InputError(
-                "the template and prompt leave the model no room for the text; shorten them"
+                "the template and prompt leave the model no room for the text; "
+                "shorten them, or show fewer neighbours"
             )
         return self._cut(most - 1)
 
@@ -68,7 +69,7 @@ class Template:
         self._pieces, self._after = _FIELD.split(before), "".join(after)
         self.opening, self.fields = self._pieces[0].strip(), self._pieces[1::2]
         if unknown := set(self.fields) - {*needed, *optional}:
-            known = ", ".join(f"{{{name}}}" for name in (*needed, *optional, "label"))
+            known = ", ".join(f"{{{name}}}" for name in sorted({*needed, *optional, "label"}))
             raise InputError(f"the template has {{{min(unknown)}}}, which is none of {known}")
         if len(after) > 1 or _FIELD.search(self._after):
             raise InputError("the template may have one answer slot, after all its other fields")
@@ -86,8 +87,14 @@ class Template:
         return Prompt.build([*before, *self._filled(values)], self._after)
 
 
+def is_list(thing: object) -> bool:
+    """A dict or a data frame is iterable too, but gives only its keys."""
+    keyed = isinstance(thing, str | bytes | Mapping) or hasattr(thing, "columns")
+    return isinstance(thing, Iterable) and not keyed
+
+
 def texts(name: str, values: Iterable[str], *, least: int = 0) -> list[str]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if not is_list(values):
         raise InputError(f"{name} must be a list of texts")
     listed = list(values)
     if not all(isinstance(value, str) for value in listed):

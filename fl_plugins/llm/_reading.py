@@ -1,5 +1,6 @@
 """Scores for choices, read from a chat model's reply."""
 
+import itertools
 import math
 import re
 import string
@@ -8,6 +9,16 @@ from collections.abc import Sequence
 # At each position of a reply: the token written, and the likeliest ones' log-probabilities.
 Position = tuple[str, dict[str, float]]
 UNLISTED = 0.01  # The most that a choice gets when the reply says nothing of it.
+_THOUGHT = re.compile(r".*</think>|\s*<think>.*", re.DOTALL)  # The second was cut short.
+
+
+def without_thought(text: str, positions: list[Position]) -> tuple[str, list[Position]]:
+    """The reply after a reasoning model's thinking."""
+    thought = _THOUGHT.match("".join(token for token, _ in positions))
+    starts = itertools.accumulate((len(token) for token, _ in positions), initial=0)
+    pairs = zip(positions, starts, strict=False)
+    kept = [position for position, start in pairs if not thought or start >= thought.end()]
+    return text[found.end() :] if (found := _THOUGHT.match(text)) else text, kept
 
 
 def _bare(text: str) -> str:
@@ -26,6 +37,8 @@ def from_logprobs(positions: Sequence[Position], choices: Sequence[str]) -> list
     """
     bare, mass = [_bare(choice) or choice for choice in choices], [0.0] * len(choices)
     written, reached, least = "", 1.0, UNLISTED
+    reply = _bare("".join(token for token, _ in positions))
+    begins = [re.match(rf"{re.escape(choice)}(?!\w)", reply, re.ASCII) for choice in bare]
 
     def candidates(text: str, *, ended: bool = False) -> list[int]:
         begun = _bare(text)
@@ -50,7 +63,9 @@ def from_logprobs(positions: Sequence[Position], choices: Sequence[str]) -> list
             break
     else:
         give(reached, left := candidates(written, ended=True))
-    return [math.log(max(chance or least / 2, 1e-30)) for chance in mass] if left else None
+    if not any(begins[at] for at in left):  # "The answer..." is no vote for "theatre".
+        return None
+    return [math.log(max(chance or least / 2, 1e-30)) for chance in mass]
 
 
 def from_text(reply: str, choices: Sequence[str]) -> list[float] | None:

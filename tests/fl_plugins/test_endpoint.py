@@ -36,7 +36,9 @@ GOOD = completion("good", {"good": 0.6, " Bad": 0.2, "Good": 0.1, "the": 0.05})
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append(body | {"key": self.headers["Authorization"]})
+        self.server.seen.append(
+            body | {"key": self.headers["Authorization"], "all": str(self.headers)}
+        )
         reply = self.server.reply(body["messages"][0]["content"], body)
         status, content = reply if isinstance(reply, tuple) else (200, reply)
         data = json.dumps(content if status == 200 else {"error": {"message": content}}).encode()
@@ -87,6 +89,7 @@ def test_scores_come_from_the_log_probabilities(stub, monkeypatch):
         ([{"It": 0.9, "no": 0.1}, {" is": 1}, {" very bad": 1}], [0.0025, 0.99, 0.0025, 0.0025]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:some replies do not start")
 def test_labels_of_several_tokens(stub, positions, chances):
     stub.reply = lambda *_: completion("".join(next(iter(at)) for at in positions), *positions)
     scores = stub.model().score(["a"], ["very good", "very bad", "no", "none"])
@@ -142,6 +145,58 @@ def test_what_is_not_retried(stub, reply, message):
     with pytest.raises(fedrw.LinkError, match=message):
         stub.model().generate(["a"])
     assert len(stub.seen) == 1
+
+
+def test_a_reply_that_only_begins_like_a_choice_is_read_as_text(stub):
+    positions = [{"The": 0.9, "cinema": 0.1}, {" answer": 1}, {": cinema": 1}]
+    stub.reply = lambda *_: completion("The answer: cinema", *positions)
+    with pytest.warns(UserWarning, match="do not start with a choice"):
+        assert stub.model().score(["a"], ["theatre", "cinema"]).argmax() == 1
+
+
+def test_a_models_thinking_is_not_its_answer(stub):
+    positions = [{"<think>": 1}, {"bad?": 1}, {"</think>": 1}, {"\n": 1}, {"good": 0.8, "bad": 0.2}]
+    stub.reply = lambda *_: completion("<think>bad?</think>\ngood", *positions)
+    model = stub.model(reasoning_tokens=500, extra_body={"effort": "low"})
+    np.testing.assert_allclose(np.exp(model.score(["a"], toys.LABELS)), [[0.2, 0.8]])
+    assert (stub.seen[0]["max_tokens"], stub.seen[0]["effort"]) == (510, "low")
+    assert model.generate(["a"]) == ["good"]
+    stub.reply = lambda *_: completion("<think>bad, or", *positions[:2])
+    with pytest.warns(UserWarning, match="reasoning_tokens"):
+        assert np.ptp(model.score(["a"], toys.LABELS)) == 0
+
+
+def test_it_adapts_to_what_a_server_refuses_and_not_to_a_quoted_row(stub):
+    def reply(text, body):
+        if "max_tokens" in body:
+            return 400, "Use 'max_completion_tokens' instead."
+        if body["top_logprobs"] > 5:
+            return 422, "top_logprobs must be at most 5"
+        return (400, f"refused: {text}") if "long" in text else GOOD
+
+    stub.reply, model = reply, stub.model()
+    assert np.exp(model.score(["a"], toys.LABELS)) == pytest.approx(np.array([[0.2, 0.7]]))
+    with pytest.raises(fedrw.LinkError, match="400"):
+        model.score(["logprobs are too long"], toys.LABELS)
+    assert len(stub.seen) == 4
+
+
+def test_only_the_given_key_is_sent_and_it_is_not_logged(stub, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: other\nX-Key: other")
+    monkeypatch.setenv("OPENAI_ORG_ID", "other")
+    caplog.set_level("DEBUG")
+    stub.model(api_key="secret\n").generate(["a"])
+    assert stub.seen[0]["key"] == "Bearer secret"
+    assert "other" not in stub.seen[0]["all"]
+    assert "secret" not in caplog.text
+    with pytest.raises(fedrw.InputError, match="ASCII"):
+        stub.model(api_key="sécret")
+
+
+def test_a_checkpoint_is_for_one_address(stub, tmp_path):
+    llm.Meter(stub.model(), checkpoint=tmp_path / "answers").generate(["a"])
+    with pytest.raises(fedrw.InputError, match="other rows, settings or models"):
+        llm.Meter(llm.Endpoint("m", base_url="http://127.0.0.1:1"), checkpoint=tmp_path / "answers")
 
 
 def test_there_is_no_default_address(monkeypatch):

@@ -45,6 +45,7 @@ def test_scores_are_those_of_one_unpadded_pass_for_each_choice(kind, batch_size)
 @pytest.mark.parametrize("chat", [False, True])
 def test_generation_in_a_batch_is_greedy_decoding(chat):
     net, expected = tiny.model(), []
+    net.generation_config.update(num_beams=3, repetition_penalty=5.0)
     model = llm.LocalModel(net, tiny.tokenizer("right"), chat=chat, max_new_tokens=4)
     for prompt in PROMPTS:
         tokens = ids(f"user {prompt} <end>" if chat else prompt)
