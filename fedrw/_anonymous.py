@@ -1,5 +1,6 @@
 """Anonymous mode: meeting the peers, then running the steps of `_blind_totals`. No I/O."""
 
+import contextlib
 import dataclasses
 import hashlib
 import time
@@ -57,6 +58,7 @@ class Anonymous:
         self._steps: list[Step] = []
         self._count: Count | None = None
         self.found: archive.Arrays | None = None
+        self._restored = False
         fields = {"binding": plan.binding, "name": plan.name, "size": len(items)}
         fields |= {
             "max_peer_items": plan.max_peer_items,
@@ -190,6 +192,10 @@ class Anonymous:
 
     def _step(self) -> bool:
         """Run the next step, if it can be run."""
+        with archive.mistrusting("party") if self._restored else contextlib.nullcontext():
+            return self._try_step()
+
+    def _try_step(self) -> bool:
         if self._count is None:
             if self.found is not None or len(self._hellos) < len(self._plan.parties):
                 return False
@@ -248,15 +254,28 @@ class Anonymous:
     def restore(self, fields: archive.Fields, arrays: archive.Arrays) -> None:
         self._random, self._tally = (
             Randomness(bytes.fromhex(fields["seed"])),
-            _Tally(**fields["tally"]),
+            archive.record(_Tally, fields["tally"]),
+        )
+        self._restored = True
+        archive.require(
+            self._tally.attempt < ATTEMPTS and max(self._tally.sent.values(), default=0) < 2**31
         )
         for name, hello in fields["hellos"].items():
             self._meet(name, bytes.fromhex(hello))
         self._memory = Memory(held := archive.unnest("memory", arrays))
         self.found = held if "totals" in held else None
         messages = (array.tobytes() for array in archive.unnest("queued", arrays).values())
-        for peer in fields["inbox"]:
-            self._inboxes[peer].append(next(messages))
+        for peer, message in zip(fields["inbox"], messages, strict=False):
+            self._inboxes[peer].append(message)
         self._outbox = deque(zip(fields["outbox"], messages, strict=True))
-        if self._tally.steps and self.found is None:
+        archive.require(set(fields["outbox"]) <= set(self._plan.peers))
+        archive.require(set(self._hellos) <= set(self._plan.parties))
+        archive.require(self._sizes[self._plan.name] == len(self._items))
+        if self.found is not None:
+            totals = archive.array(held, "totals", "i8", len(self._items))
+            archive.require((totals >= self._items.copies).all())
+            return
+        archive.require(len(self._random.seed) == 32)
+        if self._tally.steps:
             self._begin()
+            archive.require(self._tally.steps < len(self._steps))

@@ -88,7 +88,7 @@ def count(
         "columns": line_digest(*columns),
     }
     folder = None if state is None else Path(state)
-    saved = State(folder, us, listed.settings, party._samples.fingerprint)
+    saved = State(folder, us, listed.settings, party._samples.items)
     network = Network(party, peers, terms, saved, meeting, allow_missing=allow_missing)
     with meeting:
         if door and (callers := [name for name, peer in peers.items() if dials(peer, us)]):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrw._keys import hash_rows
+from fedrw._keys import MATCHES, hash_rows
 from fedrw._weights import NO_HARD, RULES, SCHEMES, Scheme, weigh
 from psi import InputError, Stats
 from psi._shared import (
@@ -32,6 +32,14 @@ class ByPeer(Mapping[str, NDArray[np.int64]]):
 
     of_row: Array = field(repr=False)
     shared: Mapping[str, tuple[Array, Array]] = field(repr=False)  # Distinct items, and copies.
+
+    @classmethod
+    def restore(cls, peers: list[str], arrays: archive.Arrays, rows: int) -> Self:
+        shared = {}
+        for i, peer in enumerate(archive.typed(peers, list[str])):
+            matched = archive.array(arrays, f"matched/{i}", "i4", -1, within=range(rows))
+            shared[peer] = matched, archive.array(arrays, f"copies/{i}", "u4", len(matched))
+        return cls(archive.array(arrays, "of_row", "i4", rows, within=range(-1, rows)), shared)
 
     def __getitem__(self, peer: str) -> NDArray[np.int64]:
         return per_row(self.of_row, len(self.of_row), *self.shared[peer])
@@ -143,21 +151,21 @@ class Counts:
     @classmethod
     def _restore(cls, blob: bytes) -> Self:
         with archive.opened(blob, "fedrw counts", _VERSION) as (fields, arrays):
-            shared = {
-                peer: (arrays[f"matched/{i}"], arrays[f"copies/{i}"])
-                for i, peer in enumerate(fields["peers"] or ())
-            }
+            total = archive.array(arrays, "total", "i8", -1)
+            local, rows = archive.array(arrays, "local", "i8", len(total)), len(total)
+            archive.require(((local >= 0) & (local <= total)).all() and fields["match"] in MATCHES)
+            peers = fields["peers"]
             return cls(
-                name=fields["name"],
-                total=arrays["total"],
-                local=arrays["local"],
-                distinct=fields["distinct"],
+                name=archive.typed(fields["name"], str),
+                total=total,
+                local=local,
+                distinct=archive.typed(fields["distinct"], int),
                 match=fields["match"],
-                missing=tuple(fields["missing"]),
-                reused=tuple(fields["reused"]),
-                stats=Stats(**fields["stats"]),
-                _by_peer=None if fields["peers"] is None else ByPeer(arrays["of_row"], shared),
-                _kept=arrays.get("kept"),
+                missing=tuple(archive.typed(fields["missing"], list[str])),
+                reused=tuple(archive.typed(fields["reused"], list[str])),
+                stats=archive.record(Stats, fields["stats"]),
+                _by_peer=None if peers is None else ByPeer.restore(peers, arrays, rows),
+                _kept=archive.array(arrays, "kept", "?", rows) if "kept" in arrays else None,
                 _fingerprint=fields["fingerprint"],
             )
 

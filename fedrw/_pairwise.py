@@ -127,8 +127,11 @@ class Pairwise:
             return archive.unnest(f"pair{self._place[peer]}", arrays)
 
         self._waiting = dict(fields["waiting"])
+        peers = [*self._waiting, *fields["running"], *fields["finished"]]
+        archive.require(len(set(peers)) == len(peers) and set(peers) <= set(self._plan.peers))
+        archive.require(all(len(bytes.fromhex(seed)) == 32 for seed in self._waiting.values()))
         self._early = {peer: bytes.fromhex(message) for peer, message in fields["early"].items()}
         for peer, pair in fields["running"].items():
             self.running[peer] = Session.restore(pair, held(peer), self._items, self._curve)
         for peer, pair in fields["finished"].items():
-            self.finished[peer] = Overlap.restore(pair, held(peer))
+            self.finished[peer] = Overlap.restore(pair, held(peer), len(self._items))

@@ -259,11 +259,18 @@ class Party:
         """Go on from `save`, in this process or another."""
         self, curve = cls.__new__(cls), make_curve(backend, threads)
         with archive.opened(blob, "fedrw party", _VERSION) as (fields, arrays):
-            plan = Plan(**fields["plan"])
+            plan, ledger = (
+                archive.record(Plan, fields["plan"]),
+                archive.record(_Ledger, fields["ledger"]),
+            )
             settings = Settings(**fields["settings"])
-            greeting = Greeting(settings, tuple(plan.parties), fields["context"])
+            greeting = Greeting(settings, roster(plan.parties), fields["context"])
+            archive.require(plan.binding == greeting.binding and plan.name in plan.parties)
+            archive.require(plan.protocol == settings.protocol and plan.max_concurrent)
+            archive.require(list(plan.key_holders) == settings.holders(plan.parties))
+            archive.require(set(ledger.to_greet) <= set(plan.peers))
             samples = Samples.restore(fields, arrays)
-            self._assemble(greeting, plan, samples, _Ledger(**fields["ledger"]), curve, progress)
+            self._assemble(greeting, plan, samples, ledger, curve, progress)
             self._engine.restore(fields["pairs"], arrays)
         return self
 

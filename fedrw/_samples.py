@@ -66,8 +66,12 @@ class Samples:
 
     def snapshot(self) -> tuple[archive.Fields, archive.Arrays]:
         banded = {"bands": self.bands} if self.bands else {}
-        return banded, {"distinct": self.items.distinct, "of_row": self.items.of_row}
+        return banded, self.items.snapshot()
 
     @classmethod
     def restore(cls, fields: archive.Fields, arrays: archive.Arrays) -> Self:
-        return cls(Digests(arrays["distinct"], arrays["of_row"]), fields.get("bands"))
+        if "bands" not in fields:
+            return cls(Digests.restore(arrays))
+        width, distinct, fingerprint = map(archive.typed, fields["bands"], (int, int, str))
+        archive.require(len(arrays["of_row"]) % width == 0)
+        return cls(Digests.restore(arrays), (width, distinct, fingerprint))

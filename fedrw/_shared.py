@@ -8,6 +8,8 @@ from fedrw._settings import Settings, roster
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     StrPath,
+    about_file,
+    archive,
     blamed_on,
     read_file,
     require_choice,
@@ -23,6 +25,8 @@ __all__ = [
     "SeededParty",
     "Settings",
     "StrPath",
+    "about_file",
+    "archive",
     "blamed_on",
     "exact_text",
     "iter_rows",

@@ -9,7 +9,7 @@ from fedrw._federation import Member
 from fedrw._settings import Settings
 from fedrw._tally import Overlap
 from psi import InputError
-from psi._shared import archive, write_file
+from psi._shared import Digests, archive, write_file
 
 _VERSION = 1
 
@@ -29,9 +29,8 @@ class Offer(NamedTuple):
 class State:
     """A party's state folder. With no folder, nothing is saved and nothing offered."""
 
-    def __init__(
-        self, folder: Path | None, us: Member, settings: Settings, fingerprint: str
-    ) -> None:
+    def __init__(self, folder: Path | None, us: Member, settings: Settings, items: Digests) -> None:
+        self._items = len(items)
         self._folder, self._us, self._settings = folder, us, settings
         self._token = secrets.token_hex(16)
         self._saved: dict[str, Overlap] = {}
@@ -40,12 +39,12 @@ class State:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder}: the state must be a folder, and this is a file")
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        ours = {"name": us.name, "fingerprint": fingerprint}
+        ours = {"name": us.name, "fingerprint": items.fingerprint}
         if (path := folder / "data.state").exists():
             with archive.opened_file(path, "fedrw data version", _VERSION) as (fields, _):
                 if fields["name"] != us.name:
                     raise InputError(f"it belongs to party {fields['name']}; use another folder")
-                if fields["fingerprint"] == fingerprint:
+                if fields["fingerprint"] == items.fingerprint:
                     self._token = str(fields["token"])
                     return
         write_file(
@@ -69,7 +68,8 @@ class State:
         if (path := self._path(peer)) and path.exists():
             with archive.opened_file(path, "fedrw pair", _VERSION) as (fields, arrays):
                 if fields["terms"] == self._terms(peer):
-                    self._saved[peer.name] = overlap = Overlap.restore(fields["overlap"], arrays)
+                    overlap = Overlap.restore(fields["overlap"], arrays, self._items)
+                    self._saved[peer.name] = overlap
                     return Offer(self._token, overlap.run_id, str(fields["peer_token"]))
         return Offer(self._token, "", "")
 

@@ -28,8 +28,11 @@ class Overlap:
         return fields, {"matched": self.matched, "copies": self.copies}
 
     @classmethod
-    def restore(cls, fields: archive.Fields, arrays: archive.Arrays) -> Self:
-        return cls(fields["run_id"], arrays["matched"], arrays["copies"], Stats(**fields["stats"]))
+    def restore(cls, fields: archive.Fields, arrays: archive.Arrays, items: int) -> Self:
+        matched = archive.array(arrays, "matched", "i4", -1, within=range(items))
+        copies = archive.array(arrays, "copies", "u4", len(matched))
+        stats = archive.record(Stats, fields["stats"])
+        return cls(archive.typed(fields["run_id"], str), matched, copies, stats)
 
 
 def _ranks(digests: Array, name: str) -> Array:

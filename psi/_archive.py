@@ -9,8 +9,9 @@ import contextlib
 import hashlib
 import json
 import math
+import typing
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from psi._kernels.jit import Array
 _MAGIC = b"fedrw\0"
 _DTYPES = ("|u1", "|b1", "<i4", "<u4", "<i8", "<u8")
 
+_Record = TypeVar("_Record")
 Fields = dict[str, Any]
 Arrays = dict[str, Array]
 
@@ -51,7 +53,7 @@ def opened(blob: bytes, kind: str, version: int) -> Iterator[tuple[Fields, Array
     body = memoryview(blob)[:-32]
     if hashlib.sha256(body).digest() != blob[-32:]:
         raise InputError(f"the saved {kind} is damaged or cut short; delete it and run again")
-    try:
+    with mistrusting(kind):
         start = len(_MAGIC) + 4
         at = start + int.from_bytes(body[start - 4 : start], "little")
         header = json.loads(bytes(body[start:at]))
@@ -61,12 +63,53 @@ def opened(blob: bytes, kind: str, version: int) -> Iterator[tuple[Fields, Array
             raise InputError(f"the {kind} was saved by a newer release; upgrade fedrw to open it")
         arrays = {}
         for name, dtype, shape in header["arrays"]:
+            typed(shape, list[int])
             flat = np.frombuffer(body, _DTYPES[_DTYPES.index(dtype)], math.prod(shape), at)
             arrays[name] = flat.reshape(shape).copy()  # Aligned, and free of the blob.
             at += flat.nbytes
         yield header["fields"], arrays
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+
+
+@contextlib.contextmanager
+def mistrusting(kind: str) -> Iterator[None]:
+    """Around work on saved content, whose checksum shows only that no accident befell it."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError):
         raise InputError(f"the saved {kind} is not laid out as its version requires") from None
+
+
+def require(condition: object) -> None:
+    """For use inside `opened` or `mistrusting`, as are `array`, `typed` and `record`."""
+    if not condition:
+        raise ValueError
+
+
+def array(arrays: Arrays, name: str, dtype: str, *shape: int, within: range | None = None) -> Array:
+    """An axis of -1 may have any length."""
+    found = arrays[name]
+    require(
+        found.dtype == dtype and all(n in (-1, m) for n, m in zip(shape, found.shape, strict=True))
+    )
+    if within is not None and found.size:
+        require(within.start <= int(found.min()) and int(found.max()) < within.stop)
+    return found
+
+
+def typed(value: Any, kind: Any) -> Any:
+    """A JSON value that fits an annotation. No saved number is negative, or of 2^63 or more."""
+    if members := typing.get_args(kind):
+        require(type(value) is (dict if len(members) == 2 else list))
+        for member in value.values() if len(members) == 2 else value:
+            typed(member, members[-1])
+    else:
+        require(type(value) is kind and (kind is str or 0 <= value < 2**63))
+    return value
+
+
+def record(cls: type[_Record], fields: Fields) -> _Record:
+    kinds = typing.get_type_hints(cls)
+    return cls(**{name: typed(value, kinds[name]) for name, value in fields.items()})
 
 
 def nest(prefix: str, arrays: Mapping[str, Array]) -> Arrays:

@@ -156,7 +156,9 @@ class Index:
         with _archive.opened_file(key_path(path), _KEY_KIND, _KEY_VERSION) as (fields, _):
             if fields["index"] != table.id:
                 raise InputError("it is the key of another index; build the index again")
-            return cls(table, bytes.fromhex(fields["key"]))
+            key = bytes.fromhex(fields["key"])
+            _archive.require(len(key) == 32 and 0 < int.from_bytes(key, "little") < Ristretto.order)
+            return cls(table, key)
 
     def __repr__(self) -> str:
         return f"<psi.Index of {len(self)} items, {'with' if self._key else 'without'} its key>"

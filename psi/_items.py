@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from psi import _archive
 from psi._columns import Column, Encoder, Packed, as_column, numbered_batches
 from psi._errors import InputError, require_choice
 from psi._kernels import sets
@@ -53,6 +54,18 @@ class Digests:
         of_row = np.full(len(filled), -1, np.int32)
         of_row[filled] = (np.cumsum(is_first, dtype=np.int32) - 1)[first]
         return cls(rows.compress(is_first, 0), of_row)
+
+    def snapshot(self) -> _archive.Arrays:
+        return {"distinct": self.distinct, "of_row": self.of_row}
+
+    @classmethod
+    def restore(cls, arrays: _archive.Arrays) -> Self:
+        distinct = _archive.array(arrays, "distinct", "u1", -1, 32)
+        self = cls(
+            distinct, _archive.array(arrays, "of_row", "i4", -1, within=range(-1, len(distinct)))
+        )
+        _archive.require(len(self.first_row) == len(self))
+        return self
 
     def __len__(self) -> int:
         return len(self.distinct)

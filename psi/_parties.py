@@ -134,8 +134,7 @@ class _Party:
     def save(self) -> bytes:
         """The state of the run. It holds keys and digests, but no items: keep it secret."""
         fields, arrays = self._session.snapshot()
-        digests = self._session.items
-        arrays |= {"distinct": digests.distinct, "of_row": digests.of_row}
+        arrays |= self._session.items.snapshot()
         return _archive.dump(f"psi {self._role}", _STATE_VERSION, fields, arrays)
 
     @classmethod
@@ -151,7 +150,7 @@ class _Party:
         """Go on from `save`. The same `items` are needed only for `result.items`."""
         self, curve = cls.__new__(cls), make_curve(backend, threads)
         with _archive.opened(blob, f"psi {cls._role}", _STATE_VERSION) as (fields, arrays):
-            digests = Digests(arrays["distinct"], arrays["of_row"])
+            digests = Digests.restore(arrays)
             self._session = Session.restore(fields, arrays, digests, curve, progress)
         self._column = None
         if items is not None:

@@ -1,5 +1,6 @@
 """One side of one run: the greeting, then a protocol's steps in order. No I/O."""
 
+import contextlib
 import dataclasses
 import time
 from collections import deque
@@ -9,14 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from psi import _wire
+from psi import _archive, _wire
 from psi._archive import Arrays, Fields, nest, unnest
 from psi._errors import Error, InputError, ProtocolError
 from psi._items import Digests
 from psi._primitives.curve import Curve
 from psi._primitives.randomness import Randomness
 from psi._primitives.tag_table import TagTable
-from psi._protocols import PROTOCOLS, resolve
+from psi._protocols import PROTOCOLS, outcome, resolve
 from psi._protocols.plan import Memory, Run, Step
 from psi._result import Stats
 from psi._wire import Framer, Hello, Terms
@@ -63,7 +64,7 @@ class Session:
         self._outbox = deque([hello.write()])
         self._tally = _Tally()
         self._failure: Error | None = None
-        self._clock = time.perf_counter()
+        self._clock, self._restored = time.perf_counter(), False
 
     @classmethod
     def start(
@@ -198,7 +199,8 @@ class Session:
             step = self._steps[tally.steps]
             if self._outbox or (step.expects is not None and not self._inbox):
                 return
-            self._perform(step)
+            with _archive.mistrusting("party") if self._restored else contextlib.nullcontext():
+                self._perform(step)
             if self._progress:
                 self._progress(tally.steps, len(self._steps))
         self._finish()
@@ -223,6 +225,9 @@ class Session:
 
     def _finish(self) -> None:
         self._tick()
+        if self._restored and (self.hello.role == "receiver" or self.hello.terms.both):
+            with _archive.mistrusting("party"):
+                outcome.check_saved(self._memory.arrays(), self.hello.terms.reveal, len(self.items))
         # Keys are of no further use, so a state saved from here on holds none.
         self.found, self._run, self._steps = self._memory.arrays(), None, []
         self._random = Randomness(b"")
@@ -260,11 +265,17 @@ class Session:
     ) -> Self:
         hello = Hello.read(bytes.fromhex(fields["hello"]))
         random = Randomness(bytes.fromhex(fields["seed"]))
+        _archive.require(len(random.seed) == (0 if fields["finished"] else 32))
+        _archive.require(hello.size == len(items) or hello.index_bytes)
         self = cls(hello, items, random, curve, progress, unnest("memory", arrays))
         peer = self._meet(bytes.fromhex(fields["peer_hello"])) if fields["peer_hello"] else None
         if peer and not fields["finished"]:
             self._plan(peer)
-        self._tally = _Tally(**fields["tally"])
+        self._tally, self._restored = _archive.record(_Tally, fields["tally"]), True
+        _archive.require(self._tally.sent < 2**31)
+        if not fields["finished"]:
+            _archive.require(self._tally.steps <= len(self._steps))
+            _archive.require(self._tally.received <= len(self._expected))
         self._inbox, self._outbox = (
             deque(m.tobytes() for m in unnest(box, arrays).values()) for box in ("inbox", "outbox")
         )

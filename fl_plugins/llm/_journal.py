@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedrw import InputError
-from fedrw._shared import StrPath, blamed_on, read_file, write_file
+from fedrw._shared import StrPath, about_file, archive, blamed_on, read_file, write_file
 
 _KIND, _VERSION = "fedrw checkpoint", 1
 
@@ -21,8 +21,21 @@ def _line(content: Any) -> bytes:
     return b"%08x %s\n" % (zlib.crc32(text), text)
 
 
+def _checked(batch: Any) -> Any:
+    keys, answers, cost = batch
+    archive.require(len(archive.typed(keys, list[str])) == len(answers) and type(answers) is list)
+    archive.require(len(archive.typed(cost, list[int])) == 5)
+    for answer in answers:
+        archive.require(
+            type(answer) is str or type(answer) is list and set(map(type, answer)) == {float}
+        )
+    return batch
+
+
 class Journal:
     def __init__(self, path: StrPath, run: str) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError("checkpoint must be the name of a file")
         self._path = Path(path)
         if not self._path.exists() or not self._path.stat().st_size:
             with blamed_on(path):
@@ -32,10 +45,13 @@ class Journal:
         *lines, torn = content.split(b"\n")
         if not lines or _KIND.encode() not in lines[0]:
             raise InputError(f"{path} is not a checkpoint; choose another name")
-        header, *self.batches = (self._read(line, at) for at, line in enumerate(lines, 1))
-        if header["version"] != _VERSION:
+        with about_file(path), archive.mistrusting("checkpoint"):
+            header, *batches = (self._read(line, at) for at, line in enumerate(lines, 1))
+            version, theirs = header["version"], header["run"]
+            self.batches = list(map(_checked, batches)) if version == _VERSION else []
+        if version != _VERSION:
             raise InputError(f"{path} was saved by a newer release; upgrade fedrw to open it")
-        if header["run"] != run:
+        if theirs != run:
             raise InputError(
                 f"{path} is the checkpoint of a run with other rows, settings or models; "
                 "restore those, or choose another name"
@@ -46,9 +62,7 @@ class Journal:
     def _read(self, line: bytes, number: int) -> Any:
         checksum, _, text = line.rstrip(b"\r").partition(b" ")
         if checksum != b"%08x" % zlib.crc32(text):
-            raise InputError(
-                f"{self._path}: line {number} is damaged; delete that line to keep the others"
-            )
+            raise InputError(f"line {number} is damaged; delete that line to keep the others")
         return json.loads(text)
 
     def append(self, batch: Any) -> None:

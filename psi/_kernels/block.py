@@ -46,7 +46,7 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
     """The 16 bytes at a byte offset into a contiguous array, aligned or not."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
-        return read(builder, address(context, builder, array, *values), VECTOR)
+        return read(builder, address(context, builder, array, *values, size=16), VECTOR)
 
     return block_type(array, types.intp), emit
 
@@ -54,7 +54,7 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, block: Any) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> None:
-        write(builder, address(context, builder, array, *values[:2]), values[2])
+        write(builder, address(context, builder, array, *values[:2], size=16), values[2])
 
     return types.none(array, types.intp, block_type), emit
 
@@ -64,7 +64,7 @@ def load_word(typing: Any, array: Any, offset: Any) -> Any:
     """The 8 bytes at a byte offset, as a signed integer."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> Value:
-        return read(builder, address(context, builder, array, *values), I64)
+        return read(builder, address(context, builder, array, *values, size=8), I64)
 
     return types.int64(array, types.intp), emit
 
@@ -84,7 +84,9 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> None:
         kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address(context, builder, array, *values), I32(0), I32(3), I32(1)])
+        builder.call(
+            function, [address(context, builder, array, *values, size=0), I32(0), I32(3), I32(1)]
+        )
 
     return types.none(array, types.intp), emit
 

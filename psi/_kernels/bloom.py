@@ -68,10 +68,18 @@ def _insert(table: Array, seed: Array, tags: Array, counts: Array, digest: Array
                 table[cell, k] = _reduced(table[cell, k] + terms[k])
 
 
+def _require_reduced(rows: Array, *shape: int) -> None:
+    if rows.dtype != np.int64 or rows.shape != shape or not rows.flags.c_contiguous:
+        raise ValueError("expected rows of int64")
+    if rows.view(np.uint64).max(initial=0) >= PRIME:
+        raise ValueError("expected values under the prime")
+
+
 def build(cells: int, seed: Array, tags: Array, counts: Array) -> Array:
     """`cells` is a multiple of 4, under 2^34. `tags` is int64 (entries, 2), under the prime."""
+    _require_reduced(tags := frozen(tags), len(counts), 2)
     table = np.zeros((cells, 4), np.int64)
-    _insert(table, frozen(seed), frozen(tags), counts.astype(np.int64), np.empty(8, np.uint32))
+    _insert(table, frozen(seed), tags, counts.astype(np.int64), np.empty(8, np.uint32))
     return table
 
 
@@ -83,7 +91,7 @@ def _accumulate(total: Array, data: Array, flip: int) -> None:
 
 def accumulate(total: Array, data: Array, *, subtract: bool = False) -> None:
     """Add or subtract the low 61 bits of each word of `data`, which may be any bytes."""
-    if total.nbytes != data.nbytes or not total.flags.c_contiguous:
+    if total.dtype != np.int64 or total.nbytes != data.nbytes or not total.flags.c_contiguous:
         raise ValueError("expected as many words in both")
     # Flipping all 61 bits of x gives PRIME - x.
     _accumulate(total.reshape(-1), frozen(data).reshape(-1).view(np.uint8), -subtract)
@@ -137,6 +145,7 @@ def _peel(
 
 def peel(table: Array, seed: Array, limit: int) -> Array | None:
     """Rows of (tag0, tag1, count), at most `limit`. None unless that empties the table."""
+    _require_reduced(table, len(table) // PARTS * PARTS, 4)
     found, stack = np.empty((limit, 3), np.int64), np.empty(3 * limit + 1, np.int64)
     scratch = np.zeros(_SMALL, np.int64), np.empty(8, np.uint32)
     taken = _peel(table, frozen(seed), found, stack, *scratch)

@@ -231,9 +231,8 @@ def select(typing: Any, mask: Any, f: Any, g: Any) -> Any:
 
 def _slot(context: Any, builder: Builder, signature: Any, values: list[Value], size: int) -> Value:
     """The address of entry values[2], of `size` bytes, in the array values[1]."""
-    return address(
-        context, builder, signature.args[1], values[1], builder.mul(values[2], I64(size))
-    )
+    offset = builder.mul(values[2], I64(size))
+    return address(context, builder, signature.args[1], values[1], offset, size=size)
 
 
 @intrinsic

@@ -34,7 +34,8 @@ def cpu_has(feature: str) -> bool:
 @functools.cache
 def _source_stamp() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    stamp = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    return stamp + "checked" * bool(numba.config.BOUNDSCHECK)  # The cache would mix the two.
 
 
 def _compiled(function: _Function, *, nogil: bool) -> _Function:

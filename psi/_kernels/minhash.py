@@ -29,13 +29,14 @@ def _lower(typing: Any, signature: Any, shingles: Any, count: Any) -> Any:
     """Lower each of the signature's minima by `count` shingles, all of it held in registers."""
 
     def emit(context: Any, builder: Builder, kinds: Any, values: list[Value]) -> None:
-        target, source = (
-            address(context, builder, kinds.args[i], values[i], I64(0)) for i in (0, 1)
-        )
+        target = address(context, builder, kinds.args[0], values[0], I64(0), size=4 * HASHES)
         minima = cgutils.alloca_once_value(builder, read(builder, target, _LANES))
         multipliers = Vec(builder, ir.Constant(_LANES, _MULTIPLIERS.tolist()))
         with cgutils.for_range(builder, values[2]) as loop:
-            word = read(builder, builder.gep(source, [builder.shl(loop.index, I64(3))]), I64)
+            at = builder.shl(loop.index, I64(3))
+            word = read(
+                builder, address(context, builder, kinds.args[1], values[1], at, size=8), I64
+            )
             # Lanes take the two halves in turn, so that a band depends on all 64 bits.
             hashed = (
                 gather([Vec(builder, word)]).shuffle([0] * (HASHES // 2)).view(32) * multipliers

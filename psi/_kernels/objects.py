@@ -95,7 +95,7 @@ def _append(typing: Any, text: Any, out: Any, at: Any, room: Any) -> Any:
                 with builder.if_then(builder.icmp_signed("==", length, builder.load(size))):
                     builder.store(length, result)
                     with builder.if_then(builder.icmp_signed("<=", length, values[3])):
-                        target = address(context, builder, out, values[1], values[2])
+                        target = address(context, builder, out, values[1], values[2], size=0)
                         cgutils.raw_memcpy(builder, target, data, length, 1)
         return builder.load(result)
 

@@ -71,7 +71,7 @@ def first_equal(rows: Array) -> Array:
 
 def find(keys: Array, probes: Array) -> Array:
     """For each probe, the number of the first key that equals it, or -1."""
-    if keys.shape[1] != probes.shape[1]:
+    if keys.shape[1:] != probes.shape[1:] or not keys.dtype == probes.dtype == np.uint8:
         raise ValueError("keys and probes differ in width")
     keys, found = _widen(keys), np.empty(len(probes), np.int32)
     _probe(keys, _widen(probes), _index(keys)[0], _MIXER, found, False)

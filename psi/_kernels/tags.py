@@ -127,6 +127,8 @@ def _merge(ours: Array, theirs: Array, width: int, pairs: Array) -> int:
 
 def match(ours: Array, theirs: Array, width: int) -> Array | None:
     """The places in both lists of each common tag, as two rows. None if theirs is not sorted."""
+    if any(tags.dtype != np.uint8 or tags.ndim != 1 for tags in (ours, theirs)):
+        raise ValueError("expected two lists of tags")
     pairs = np.empty((2, min(len(ours), len(theirs)) // width + 1), np.int32)
     found = _merge(frozen(ours), frozen(theirs), width, pairs)
     return None if found < 0 else pairs[:, :found]

@@ -112,10 +112,18 @@ def out_of_line(name: str, emit: Callable[..., list[Vec]], *operands: list[Vec])
     return unpack(caller, caller.call(function, [pack(v) for v in operands]))
 
 
-def address(context: Any, builder: Builder, kind: Any, array: Value, offset: Value) -> Value:
-    """A pointer `offset` bytes into a contiguous numba array of type `kind`."""
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, I8.as_pointer()), [offset])
+def address(
+    context: Any, builder: Builder, kind: Any, array: Value, offset: Value, *, size: int
+) -> Value:
+    """A pointer `offset` bytes into a contiguous numba array of type `kind`.
+
+    Under NUMBA_BOUNDSCHECK, the `size` bytes from there must lie in the array.
+    """
+    fields = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck and size:
+        starts = builder.sub(builder.mul(fields.nitems, fields.itemsize), I64(size - 1))
+        cgutils.do_boundscheck(context, builder, offset, starts)
+    return builder.gep(builder.bitcast(fields.data, I8.as_pointer()), [offset])
 
 
 def read(builder: Builder, pointer: Value, kind: Any) -> Value:

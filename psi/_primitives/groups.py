@@ -114,10 +114,12 @@ class Ristretto(Group):
 
     def adopt(self, points: Array) -> Array:
         """Points from a saved state, which another back end may have computed."""
-        if points.shape[1:] == (4, self._field.scratch(0).shape[1]):
-            return points
-        other = Field("portable" if self._field.name == "ifma" else "ifma")
-        return self.decode(ristretto.encode(other, points))
+        for field in map(Field, ("ifma", "portable")):
+            limbs = field.scratch(0)
+            if (points.shape[1:], points.dtype) == ((4, limbs.shape[1]), limbs.dtype):
+                same = field.name == self._field.name
+                return points if same else self.decode(ristretto.encode(field, points))
+        raise ValueError("these are not points")
 
     def from_uniform(self, rows: Array) -> Array:
         """An element of unknown logarithm from each row of 64 random bytes."""

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from psi import _archive
 from psi._errors import ProtocolError
 from psi._kernels.jit import Array
 from psi._protocols.plan import Run, Step, Steps, receive, send
@@ -26,6 +27,14 @@ def record(run: Run, matched: Array, places: Array) -> None:
             hit = np.zeros(run.peer_size, bool)
             hit[places] = True
             run.memory["bitmap"] = np.packbits(hit, bitorder="little")
+
+
+def check_saved(found: _archive.Arrays, reveal: str, distinct: int) -> None:
+    (size,) = _archive.array(found, "size", "u4", 1, within=range(distinct + 1))
+    if reveal != "size":
+        _archive.array(found, "matched", "i4", size, within=range(distinct))
+    if reveal == "counts":
+        _archive.array(found, "copies", "u4", size)
 
 
 def tell_sender(run: Run) -> Steps:
