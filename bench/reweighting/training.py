@@ -49,10 +49,13 @@ class Lab:
         match = {"match": flags.match, "threshold": flags.threshold}
         if scheme == "hard" and flags.match == "near":
             match = {"match": "normalized"}  # The nearest that it can do.
+
+        def table(texts: list[str]) -> datasets.Dataset:
+            ids = [self._tokens(text, padded=bool(flags.pad_to)) for text in texts]
+            return datasets.Dataset.from_dict({"text": texts, "input_ids": ids})
+
         return [
-            add_weights(
-                datasets.Dataset.from_dict({"text": texts}), counts, scheme=scheme, drop_zero=True
-            ).map(lambda row: {"input_ids": self._tokens(row["text"], padded=bool(flags.pad_to))})
+            add_weights(table(texts), counts, scheme=scheme, drop_zero=True)
             for texts, counts in zip(clients, fedrw.simulate(clients, **match), strict=True)
             if counts.weights(scheme).any()
         ]

@@ -1,0 +1,308 @@
+"""Each parser, as a function of a fuzzer's choices. It may raise only the errors in TARGETS.
+
+They run in a copy of tests/fixtures/v1.
+"""
+
+import contextlib
+import functools
+import io
+import itertools
+import json
+import threading
+import types
+import zlib
+from collections import deque
+from pathlib import Path
+from unittest import mock
+
+import fedrw
+import psi
+from fedrw._federation import Federation
+from fedrw._network import Network
+from fedrw._state import Offer, State
+from fl_plugins import fedicl, llm
+from psi._transport.link import Kind, frame
+from psi._transport.meeting import Meeting
+from psi._transport.server import _Usage
+from psi._wire import write_greeting
+from tests.fl_plugins import toys
+from tests.fuzz import damage
+from tests.support import ROOT
+
+ROWS = {"a": ["x", "y", "x", "z"], "b": ["z", "x", "w"], "c": ["x", "v"]}
+TOTALS = {"a": [4, 1, 4, 2], "b": [2, 4, 1], "c": [4, 1]}
+LIMITS = {"max_peer_items": 2**12}
+RUNS = {
+    "ecdh": [{"reveal": "counts"}, {"reveal": "size"}],
+    "vole": [{"reveal": "counts"}],
+    "oprf": [{"reveal": "items"}],
+    "pairwise": [{"mode": "pairwise"}, {"mode": "pairwise", "match": "near"}],
+    "anonymous": [{"mode": "anonymous"}, {"mode": "anonymous", "key_holders": ["a", "b"]}],
+}
+
+
+def _addressed(name, party):
+    """One message from a party of either package."""
+    for message in itertools.islice(party.outgoing(), 1):
+        yield message if isinstance(party, fedrw.Party) else ("ab".replace(name, ""), message)
+
+
+def _carry(parties, tamper=lambda number, route, message: [message]):
+    """Until nobody has more to say. Yields after each message."""
+    numbers, busy = itertools.count(), True
+    while busy:
+        busy = False
+        for name, party in parties.items():
+            for to, message in _addressed(name, party):
+                busy = True
+                for sent in tamper(next(numbers), (name, to), message):
+                    if to in parties:
+                        parties[to].receive(*[name] * isinstance(party, fedrw.Party), sent)
+                yield
+
+
+@functools.cache
+def _moments(run, variant):
+    """Every party's saved state after each message of an honest run, the same in each process."""
+    options, seeds = RUNS[run][variant] | LIMITS, (bytes([n]) * 32 for n in itertools.count(1))
+    with mock.patch("psi._primitives.randomness.os", urandom=lambda _: next(seeds)):
+        if "mode" in options:
+            parties = {
+                n: fedrw.Party(r, name=n, parties=list(ROWS), **options) for n, r in ROWS.items()
+            }
+        else:
+            options |= {"protocol": run, "both": True}
+            parties = {
+                "a": psi.Receiver(ROWS["a"], **options),
+                "b": psi.Sender(ROWS["b"], **options),
+            }
+    steps = itertools.chain([None], _carry(parties))
+    return [{name: (type(p), p.save()) for name, p in parties.items()} for _ in steps]
+
+
+def _result(name, party):
+    """All of it, so that a fault anywhere in it shows."""
+    if isinstance(result := party.result, fedrw.Counts):
+        _use_counts(result)
+        return result.total.tolist() == TOTALS[name]
+    with contextlib.suppress(psi.InputError):
+        assert len(result.indices) <= len(result.counts)
+    return result.size == 2
+
+
+def _use_counts(counts):
+    rows = [counts.total, counts.local, counts.weights(), *(counts.by_peer or {}).values()]
+    with contextlib.suppress(psi.InputError):
+        rows.append(counts.weights("hard"))
+    assert {row.shape for row in rows} == {(len(counts),)}
+    assert (counts.total >= counts.local).all()
+    repr(counts)
+
+
+def messages(run, dice):
+    """One message is damaged, forged, dropped, repeated or overtaken."""
+    moments = _moments(run, dice.below(len(RUNS[run])))
+    start, kind, held = dice.below(len(moments) - 1), dice.below(8), {}
+    parties = {name: cls.load(blob) for name, (cls, blob) in moments[start].items()}
+
+    def tamper(number, route, message):
+        if number:
+            return [message, *held.pop(route, [])]
+        if kind < 3:
+            held[route] = [message] * (kind == 2)
+            return [message] * 2 * (kind == 1)
+        return [(damage.anyhow if kind == 3 else damage.forged_message)(message, dice)]
+
+    deque(_carry(parties, tamper), 0)
+    for name, party in parties.items():
+        # Only a forgery, which a transport must stop, may change a result.
+        assert not party.done or _result(name, party) or kind > 3
+
+
+def saved_party(dice):
+    run = dice.pick(list(RUNS))
+    moment = dice.pick(_moments(run, dice.below(len(RUNS[run]))))
+    victim = dice.pick(list(moment))
+    parties = {
+        name: cls.load(damage.saved(blob, dice) if name == victim else blob)
+        for name, (cls, blob) in moment.items()
+    }
+    deque(_carry(parties), 0)
+    for name, party in parties.items():
+        repr(party)
+        party.save()
+        if party.done:
+            _result(name, party)
+
+
+def handshake(dice):
+    """What a link reads: the peer's names, frames, and the offer that opens a count."""
+    offer = write_greeting(b"count", {"terms": {"mode": "x"}} | Offer("t", "r", "y")._asdict())
+    payloads = [write_greeting(b"link", {"from": "b", "to": "a"}), offer]
+    which = dice.below(3)
+    if which < 2:
+        payloads[which] = damage.forged_message(payloads[which], dice)
+    stream = b"".join(frame(Kind.MESSAGE, payload) for payload in payloads)
+    stream += frame(Kind.ALIVE) + frame(Kind.END) + frame(dice.pick(list(Kind)), b"why")
+    source = io.BytesIO(damage.anyhow(stream, dice) if which == 2 else stream)
+    connection = types.SimpleNamespace(
+        recv=lambda n: source.read(n if n > 64 else 1 + dice.below(n))
+    )
+    with contextlib.suppress(ConnectionResetError):
+        Meeting("a", None, {"b": None})._hear(connection, "b")
+    link, network = psi.Link.__new__(psi.Link), Network.__new__(Network)
+    vars(link).update(
+        _socket=connection, _who="b", _inbox=deque(), _deadline=None, _changed=threading.Event()
+    )
+    vars(network).update(_terms={"mode": "x"}, _theirs={}, _ours={"b": Offer("", "", "")})
+    while link._read(bytearray()):
+        if link._inbox and (message := link._inbox.pop()) and not network._theirs:
+            network._read_offer("b", message)
+
+
+@contextlib.contextmanager
+def _changed(name, change):
+    original = (ROOT / "tests/fixtures/v1" / name).read_bytes()
+    Path(name).write_bytes(change(original))
+    try:
+        yield
+    finally:
+        Path(name).write_bytes(original)
+
+
+def state(dice):
+    """Saved counts, and the files of a state folder."""
+    name = dice.pick(["a.counts", *sorted(map(str, Path("a.state").iterdir()))])
+    listed = Federation.load("federation.toml")
+    us, peer = listed.members
+    with _changed(name, lambda blob: damage.saved(blob, dice)):
+        _use_counts(counts := fedrw.Counts.load("a.counts"))
+        counts.check(ROWS["a"])
+        party = fedrw.Party(ROWS["a"], name="a", parties=["a", "b"])
+        folder = State(Path("a.state"), us, listed.settings, party._samples.items)
+        if (offer := folder.offer(peer)).run:
+            write_greeting(b"count", offer._asdict())
+            party._reuse("b", folder.saved(peer))
+            _use_counts(party.result)
+
+
+def index(dice):
+    def in_index(data):
+        end = 8 + int.from_bytes(data[:8], "little")
+        header = damage.forged_archive(data[8:end], dice)
+        forged = len(header).to_bytes(8, "little") + header + data[end:]
+        return forged if dice.below(4) else damage.anyhow(data, dice)
+
+    changes = {
+        "b.index": in_index,
+        "b.index.key": lambda blob: damage.saved(blob, dice),
+        "b.index.usage": lambda text: damage.in_json(text, dice),
+    }
+    with _changed(*dice.pick(list(changes.items()))):
+        _Usage(Path("b.index.usage"), 9)
+        Path("copy.index").write_bytes(Path("b.index").read_bytes())
+        copy = psi.Index.load("copy.index")
+        repr(copy)
+        receiver = psi.Receiver(ROWS["a"], index=copy if dice.below(2) else None)
+        deque(_carry({"a": receiver, "b": psi.Sender(psi.Index.load("b.index"))}), 0)
+        assert set(receiver.result.items) <= {"x", "z"}
+
+
+def federation(dice):
+    """The federation file, a certificate and a key."""
+
+    def in_toml(text):
+        lines = text.split(b"\n")
+        at = dice.pick([at for at, line in enumerate(lines) if b" = " in line])
+        key = dice.pick([lines[at].split()[0], b"threshold", b"key_holders", b"party", b"mode"])
+        line = key + b" = " + json.dumps(damage.in_value("near", dice)).encode()
+        lines[at : at + dice.below(2)] = [line]
+        return b"\n".join(lines) if dice.below(2) else damage.anyhow(text, dice)
+
+    name = dice.pick(["federation.toml", "federation.toml", "a.crt", "a.key"])
+    with _changed(name, in_toml if "toml" in name else lambda text: damage.anyhow(text, dice)):
+        listed, _ = Federation.load("federation.toml"), psi.Certificate.load("a.crt").fingerprint
+        listed.require_reachable()
+        listed.member_for(psi.Identity.load("a.key"))
+        listed.toml().encode()
+        fedrw.Party(
+            [],
+            name=listed.members[0].name,
+            parties=[m.name for m in listed.members],
+            **listed.settings.fields(),
+        )
+
+
+def checkpoint(dice):
+    def in_lines(text):
+        lines = text.splitlines(keepends=True)
+        content = damage.in_json(lines[at := dice.below(len(lines))][9:-1], dice)
+        lines[at] = b"%08x %s\n" % (zlib.crc32(content), content)
+        return b"".join(lines) if dice.below(4) else damage.anyhow(text, dice)
+
+    options = {"choices": toys.LABELS, "rounds": 2, "embed": toys.letters}
+    with _changed("fedicl.checkpoint", in_lines):
+        found = fedicl.answer(
+            ["a", "b"], toys.clients(), toys.Hashing(), **options, checkpoint="fedicl.checkpoint"
+        )
+        assert isinstance(found.usage, llm.Usage)
+
+
+def relay(dice):
+    """One field of one Flower message, to a node or from it, in a count or a query-only method."""
+    from tests.fl_plugins import test_flower, test_flower_methods
+
+    def tamper(fields):
+        if next(numbers) == chosen:
+            name = dice.pick(list(fields))
+            if name in ("task", "request", "reply") and dice.below(4):
+                fields[name] = damage.in_json(fields[name].encode(), dice).decode(errors="replace")
+                return
+            with contextlib.suppress(TypeError):  # Flower cannot carry it.
+                fields[name] = damage.in_value(fields[name], dice)
+
+    def carrying(messages, timeout):
+        for message in messages:
+            tamper(message.content["fedrw"])
+            reply = answer(message)
+            assert "traceback" not in reply.content["fedrw"].get("error", "")
+            tamper(reply.content["fedrw"])
+            yield reply
+
+    def answer(message):
+        node = message.metadata.dst_node_id
+        if counting:
+            return grid.apps[grid.names[node]](message, grid.contexts[grid.names[node]])
+        return grid.app(message, grid.contexts[node])
+
+    numbers, grid = itertools.count(), test_flower_methods.Grid(share_usage=True, budget=500)
+    if counting := dice.below(2):
+        mode = dice.pick(["pairwise", "anonymous"])
+        grid = test_flower.Grid(pinned=False, mode=mode, **LIMITS)
+    chosen, grid.send_and_receive = dice.below(42 if counting else 22), carrying
+    if counting:
+        grid.count()
+    else:
+        toys.both_methods(grid.nodes, None, rounds=1)
+
+
+TARGETS = {
+    "handshake": (handshake, (psi.ProtocolError, psi.LinkError)),
+    **{run: (functools.partial(messages, run), psi.ProtocolError) for run in RUNS},
+    "relay": (relay, psi.Error),
+    **{target.__name__: (target, psi.Error) for target in (saved_party, index)},
+    **{target.__name__: (target, psi.InputError) for target in (state, federation, checkpoint)},
+}
+
+
+def attempt(name, data):
+    """Whether the damage was refused."""
+    target, allowed = TARGETS[name]
+    try:
+        target(damage.Dice(data))
+    except allowed as error:
+        # This is how a kernel's bounds check speaks, and no error of ours may cover it up.
+        if getattr(error.__context__, "args", None) == ("index is out of bounds",):
+            raise
+        return True
+    return False
