@@ -63,10 +63,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=["methods", "copies"])
     parser.add_argument("--model", default="FacebookAI/roberta-base")
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--checkpoint", help="keeps the model's answers, to resume from")
     options = parser.parse_args()
-    local = llm.LocalModel(options.model, dtype="bfloat16", batch_size=32)
+    local = llm.LocalModel(options.model, dtype=options.dtype, batch_size=32)
     trial = Experiment(llm.Meter(local, checkpoint=options.checkpoint))
     results, rounds = defaultdict(list), QUERIES // (SAMPLES * BATCH)
     for seed in range(options.seeds):

@@ -43,7 +43,7 @@ def _flags(arguments: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--pad-to", type=int, help="train on padding to this length and score it, as the paper does"
     )
-    add("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
+    add("--dtype", choices=["bfloat16", "float32"], default="float32")
     add("--rate", type=float, default=2e-4, help="the learning rate that the search starts from")
     add("--no-search", action="store_true", help="take --rate as it is")
     add(
