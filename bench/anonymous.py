@@ -17,10 +17,8 @@ def main() -> None:
     def run(name: str, held: list[list[str]], options: dict[str, Any]) -> None:
         results[name] = fedrw.simulate(held, **options)
 
-    held, modes = (
-        datasets(10, 2**16),
-        {"ecdh": {"protocol": "ecdh"}, "all": EVERYONE, "three": THREE},
-    )
+    held = datasets(10, 2**16)
+    modes = {"ecdh": {"protocol": "ecdh"}, "all": EVERYONE, "three": THREE}
     for options in modes.values():
         run("", datasets(3, 100), options)
     took = interleaved(

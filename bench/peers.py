@@ -153,11 +153,9 @@ def main() -> None:
             "<= 0.75",
         )
     if "vole" in protocols:
-        ours, theirs, memory = (
-            medians["psi vole"],
-            medians["spu vole"],
-            statistics.median(in_memory),
-        )
+        ours = medians["psi vole"]
+        theirs = medians["spu vole"]
+        memory = statistics.median(in_memory)
         report(
             "vole, CSV to CSV: times faster than spu", theirs.wall / ours.wall, ">= 4", "goal 10"
         )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -243,19 +244,14 @@ class Anonymous:
             "inbox": [peer for peer, inbox in self._inboxes.items() for _ in inbox],
             "outbox": [peer for peer, _ in self._outbox],
         }
-        messages = [m for inbox in self._inboxes.values() for m in inbox] + [
-            m for _, m in self._outbox
-        ]
+        messages = [*itertools.chain(*self._inboxes.values()), *(m for _, m in self._outbox)]
         queued = {str(i): np.frombuffer(message, np.uint8) for i, message in enumerate(messages)}
-        return fields, archive.nest("memory", self._memory.arrays()) | archive.nest(
-            "queued", queued
-        )
+        memory = archive.nest("memory", self._memory.arrays())
+        return fields, memory | archive.nest("queued", queued)
 
     def restore(self, fields: archive.Fields, arrays: archive.Arrays) -> None:
-        self._random, self._tally = (
-            Randomness(bytes.fromhex(fields["seed"])),
-            archive.record(_Tally, fields["tally"]),
-        )
+        self._random = Randomness(bytes.fromhex(fields["seed"]))
+        self._tally = archive.record(_Tally, fields["tally"])
         self._restored = True
         archive.require(
             self._tally.attempt < ATTEMPTS and max(self._tally.sent.values(), default=0) < 2**31

@@ -24,6 +24,7 @@ from psi._shared import (
     Randomness,
     Ristretto,
     bloom,
+    cached_property,
     chunks,
     find_rows,
     sha256_rows,
@@ -61,7 +62,7 @@ class Count:
     group: Ristretto
     memory: Memory
 
-    @functools.cached_property
+    @cached_property
     def _peers(self) -> list[str]:
         """From the next party round, so that no one party is everybody's first."""
         names = list(self.sizes)
@@ -71,7 +72,7 @@ class Count:
     def _scalar(self, label: str) -> int:
         return self.group.scalar(self.random.take(label, 64))
 
-    @functools.cached_property
+    @cached_property
     def _order(self) -> Array:
         return self.random.permutation("order", len(self.items))
 

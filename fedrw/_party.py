@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +23,7 @@ from psi._shared import (
     Progress,
     Randomness,
     archive,
+    cached_property,
     make_curve,
     peer_limit,
     require_count,
@@ -221,7 +221,7 @@ class Party:
             raise InputError("the count is not finished; exchange messages until `done` is true")
         return self._counts
 
-    @functools.cached_property
+    @cached_property
     def _counts(self) -> Counts:
         ledger, settings = self._ledger, self._greeting.settings
         traffic, phases = (ledger.bytes_sent, ledger.bytes_received), {"hash": ledger.hash_seconds}
@@ -259,10 +259,8 @@ class Party:
         """Go on from `save`, in this process or another."""
         self, curve = cls.__new__(cls), make_curve(backend, threads)
         with archive.opened(blob, "fedrw party", _VERSION) as (fields, arrays):
-            plan, ledger = (
-                archive.record(Plan, fields["plan"]),
-                archive.record(_Ledger, fields["ledger"]),
-            )
+            plan = archive.record(Plan, fields["plan"])
+            ledger = archive.record(_Ledger, fields["ledger"])
             settings = Settings(**fields["settings"])
             greeting = Greeting(settings, roster(plan.parties), fields["context"])
             archive.require(plan.binding == greeting.binding and plan.name in plan.parties)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedrw._keys import hash_rows, near_batches
 from fedrw._near import Bands
-from psi._shared import Array, Digests, Packed, archive, sha256
+from psi._shared import Array, Digests, Packed, archive, filled_rows, sha256
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,8 +24,10 @@ class Samples:
         digests, filled = [np.empty((0, 32), np.uint8)], [np.empty(0, bool)]
 
         def banded() -> Iterator[Packed]:
+            seen = 0
             for (data, starts, ends), texts in near_batches(rows):
-                filled.append(ends > starts)
+                filled.append(filled_rows(starts, ends, seen))
+                seen += len(starts)
                 digests.append(sha256(data, starts, ends)[filled[-1]])
                 yield bands.keys(texts, threads)
 

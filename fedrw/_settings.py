@@ -1,6 +1,7 @@
 """What all parties must agree on, and the first message, which checks that they do."""
 
 import hashlib
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,13 +80,14 @@ def roster(parties: Iterable[str]) -> tuple[str, ...]:
     """The names in the order that every party will use."""
     if isinstance(parties, str) or not isinstance(parties, Iterable):
         raise InputError("parties must be a list of names")
-    names = list(parties)
+    names = list(itertools.islice(parties, MAX_PARTIES + 1))
     if not all(isinstance(name, str) and name.isprintable() and name.strip() for name in names):
         raise InputError("a party's name must be a str of printable characters")
     if len(set(names)) < len(names):
         raise InputError("two parties have the same name; rename one")
     if not 2 <= len(names) <= MAX_PARTIES:
-        raise InputError(f"a count takes 2 to {MAX_PARTIES} parties, not {len(names)}")
+        given = len(names) if len(names) < 2 else "more"
+        raise InputError(f"a count takes 2 to {MAX_PARTIES} parties, not {given}")
     return tuple(sorted(names))
 
 

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from fedrw._counts import Counts
 from fedrw._party import Party
-from fedrw._settings import roster
+from fedrw._settings import MAX_PARTIES, roster
 from psi import InputError
 from psi._shared import MAX_ROWS, Progress, RowError, require_rows
 
@@ -64,7 +64,8 @@ def simulate(
     if isinstance(datasets, Mapping):
         named = dict(datasets)
     elif isinstance(datasets, Iterable) and not isinstance(datasets, str | bytes):
-        named = {f"party-{i}": rows for i, rows in enumerate(datasets)}
+        listed = itertools.islice(datasets, MAX_PARTIES + 1)
+        named = {f"party-{i}": rows for i, rows in enumerate(listed)}
     else:
         raise InputError("expected a list with one collection of rows for each party")
     if isinstance(key_holders, list | tuple | range):

@@ -1,1 +1,1 @@
-"""Adapters that put sample weights into existing trainers. Each needs its framework's extra."""
+"""Adapters for trainers and Flower, and the query-only methods. Most need an extra."""

@@ -15,6 +15,7 @@ import pyarrow as pa
 from psi._errors import InputError, RowError
 from psi._kernels.jit import Array
 from psi._kernels.objects import object_array, pack_ascii
+from psi._limits import MAX_ROWS, require_few_rows
 
 # A pyarrow ChunkedArray, or a numpy array of objects, which unlike a long list costs the garbage
 # collector nothing.
@@ -32,7 +33,7 @@ _FLOAT_HINT = (
 )
 
 
-def require_rows(container: object) -> None:
+def require_rows(container: Any) -> None:
     """Refuse what is iterable, but not over the rows that the caller means."""
     if isinstance(container, str | bytes | bytearray | memoryview):
         raise InputError("expected a collection of rows, not one string; put it in a list")
@@ -44,6 +45,8 @@ def require_rows(container: object) -> None:
         raise InputError("expected one column, not an array of several dimensions")
     if not hasattr(container, "__iter__") and not hasattr(container, "__getitem__"):
         raise InputError(f"expected a collection of rows, not {type(container).__name__}")
+    with contextlib.suppress(TypeError):  # A stream has no length, and is checked as it is read.
+        require_few_rows(len(container[: MAX_ROWS + 1] if type(container) is range else container))
 
 
 def as_column(container: Any) -> Column:

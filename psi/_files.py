@@ -12,6 +12,7 @@ from typing import BinaryIO, Self, cast
 from psi._errors import InputError
 
 StrPath = str | os.PathLike[str]
+_MAX_TEXT = 2**22  # A federation file of 1,000 parties takes a quarter of it, in UTF-16.
 
 
 class Drafts:
@@ -60,10 +61,8 @@ class Drafts:
             with blamed_on(target), file:
                 if not staged.exists():
                     # Given a directory descriptor, Python calls linkat, which follows /proc.
-                    source, name = (
-                        f"/proc/self/fd/{file.fileno()}",
-                        staged if target.exists() else target,
-                    )
+                    source = f"/proc/self/fd/{file.fileno()}"
+                    name = staged if target.exists() else target
                     os.link(source, name, src_dir_fd=file.fileno())
             if staged.exists():
                 staged.replace(target)
@@ -92,16 +91,18 @@ def write_file(path: StrPath, data: bytes, mode: int = 0o600) -> None:
         drafts.open(path, mode).write(data)
 
 
-def read_file(path: StrPath) -> bytes:
+def read_file(path: StrPath, most: int = -1) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            return file.read(most)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
 
 
 def read_text(path: StrPath) -> str:
     """A small file, such as a key, as an editor may have saved it."""
-    data = read_file(path)
+    if len(data := read_file(path, _MAX_TEXT + 1)) > _MAX_TEXT:
+        raise InputError(f"{path}: it is over 4 MiB, too large for its kind; check the path")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeError:

@@ -12,9 +12,10 @@ import numpy as np
 from psi import _archive
 from psi._errors import InputError, require_count
 from psi._files import Drafts, StrPath, blamed_on
-from psi._items import MAX_ROWS, Items
+from psi._items import Items
 from psi._kernels import tags
 from psi._kernels.jit import Array, spread
+from psi._limits import MAX_ROWS
 from psi._primitives.curve import Curve, make_curve
 from psi._primitives.groups import Ristretto
 from psi._primitives.randomness import Randomness
@@ -82,9 +83,10 @@ class Index:
             raise InputError("context must be bytes")
         curve = make_curve(backend, threads)
         hashed = items if isinstance(items, Items) else Items(items, threads=threads)
-        return cls._build(hashed, min(max_query, MAX_ROWS), context, Randomness(), curve, progress)[
-            0
-        ]
+        index, _ = cls._build(
+            hashed, min(max_query, MAX_ROWS), context, Randomness(), curve, progress
+        )
+        return index
 
     @classmethod
     def _build(
@@ -98,10 +100,8 @@ class Index:
     ) -> tuple[Self, Array]:
         """Also the distinct item behind each tag, in order."""
         suite = Suite(Ristretto(curve), verifiable=True)
-        key, width = (
-            suite.group.scalar(random.take("index/key", 64)),
-            tag_bytes(items.distinct * max_query),
-        )
+        key = suite.group.scalar(random.take("index/key", 64))
+        width = tag_bytes(items.distinct * max_query)
         listed, order = tags.sort(_evaluate(key, items._digests.distinct, curve, progress), width)
         fields = dataclasses.asdict(items._encoder) | {
             "max_query": max_query,

@@ -12,8 +12,9 @@ from queue import Queue
 from typing import Any, Protocol
 
 from psi._index import Index
-from psi._items import MAX_ROWS, Items
+from psi._items import Items
 from psi._kernels.jit import choose_threads
+from psi._limits import MAX_ROWS
 from psi._parties import Receiver, Sender
 from psi._result import Result
 from psi._session import Progress

@@ -1,6 +1,5 @@
 """Items, hashed once and reduced to their distinct digests."""
 
-import functools
 import hashlib
 import itertools
 from collections.abc import Iterable
@@ -10,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from psi import _archive
+from psi._cached import cached_property
 from psi._columns import Column, Encoder, Packed, as_column, numbered_batches
-from psi._errors import InputError, require_choice
+from psi._errors import require_choice
 from psi._kernels import sets
 from psi._kernels.jit import Array, choose_threads
 from psi._kernels.sha256 import sha256
-
-MAX_ROWS = 2**31 - 1  # Row numbers are int32, and counts travel as uint32.
+from psi._limits import filled_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,8 +29,10 @@ class Digests:
     def hash(cls, batches: Iterable[Packed], threads: int, expected: int = 0) -> Self:
         """`expected` is the number of rows if it is known, which saves growing the array."""
         rows, present, used = np.empty((expected, 32), np.uint8), [np.empty(0, bool)], 0
+        seen = 0
         for data, starts, ends in batches:
-            present.append(filled := ends > starts)
+            present.append(filled := filled_rows(starts, ends, seen))
+            seen += len(filled)
             if not filled.all():
                 starts, ends = starts[filled], ends[filled]
             if used + len(starts) > len(rows):
@@ -45,8 +46,6 @@ class Digests:
     @classmethod
     def group(cls, rows: Array, filled: Array) -> Self:
         """From a digest for each true entry of `filled`."""
-        if len(filled) > MAX_ROWS:
-            raise InputError(f"there are more than {MAX_ROWS:,} rows; split them into several runs")
         first = sets.first_equal(rows)
         is_first = first == np.arange(len(rows), dtype=np.int32)
         if is_first.all() and filled.all():
@@ -70,18 +69,18 @@ class Digests:
     def __len__(self) -> int:
         return len(self.distinct)
 
-    @functools.cached_property
+    @cached_property
     def copies(self) -> Array:
         """How many rows hold each distinct item."""
         return np.bincount(self.of_row + 1, minlength=len(self) + 1)[1:].astype("<u4")
 
-    @functools.cached_property
+    @cached_property
     def first_row(self) -> Array:
         """The first row that holds each distinct item."""
         # In first-seen order, the running maximum rises exactly at those rows.
         return np.flatnonzero(np.diff(np.maximum.accumulate(self.of_row), prepend=-1))
 
-    @functools.cached_property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes if any row changes or moves. It allows guesses at the rows: never send it."""
         state = hashlib.sha256(len(self).to_bytes(8, "little"))

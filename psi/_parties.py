@@ -1,6 +1,5 @@
 """The two roles of a run, as objects that any transport can carry."""
 
-import functools
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
@@ -9,10 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from psi import _archive
+from psi._cached import cached_property
 from psi._columns import Column, Encoder
 from psi._errors import InputError, require_choice, require_count
 from psi._index import Index
-from psi._items import MAX_ROWS, Digests, Items
+from psi._items import Digests, Items
+from psi._limits import MAX_ROWS
 from psi._primitives.curve import make_curve
 from psi._primitives.randomness import Randomness
 from psi._primitives.tag_table import TagTable
@@ -127,7 +128,7 @@ class _Party:
             raise InputError("the run is not finished; exchange messages until `done` is true")
         return self._session.found
 
-    @functools.cached_property
+    @cached_property
     def _result(self) -> Result:
         return Result(self._found(), self._session.items, self._column, self.stats)
 
@@ -176,7 +177,7 @@ class Receiver(_Party):
     def result(self) -> Result:
         return self._result
 
-    @functools.cached_property
+    @cached_property
     def index(self) -> Index | None:
         """After an `oprf` run, the sender's index: pass it as `index=` and it is not sent again."""
         found = self._found()

@@ -1,6 +1,5 @@
 """What a run found, and what it cost."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from psi._cached import cached_property
 from psi._columns import Column, take
 from psi._errors import InputError
 from psi._items import Digests, per_row
@@ -38,12 +38,12 @@ class Result:
         """How many distinct items matched."""
         return int(self._found["size"][0])
 
-    @functools.cached_property
+    @cached_property
     def indices(self) -> NDArray[np.int64]:
         """Every position in our input that matched, ascending, repeats included."""
         return np.flatnonzero(self._per_row(1))
 
-    @functools.cached_property
+    @cached_property
     def items(self) -> list[Any]:
         """The distinct matching items, as given, in first-seen order."""
         rows = self._digests.first_row[np.sort(self._matched())]
@@ -51,7 +51,7 @@ class Result:
             raise InputError("a saved party holds no items; pass them to load(blob, items=...)")
         return take(self._column, rows)
 
-    @functools.cached_property
+    @cached_property
     def counts(self) -> NDArray[np.int64]:
         """For each position in our input, the number of copies in the peer's."""
         if "copies" not in self._found:

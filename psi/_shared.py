@@ -1,6 +1,7 @@
 """Every private name that `fedrw` uses. Nothing outside this distribution may rely on them."""
 
 from psi import _archive as archive
+from psi._cached import cached_property
 from psi._columns import Encoder, Packed, is_missing, numbered_batches, pack, require_rows, utf8
 from psi._command import options, terminal
 from psi._errors import RowError, require_choice, require_count
@@ -15,12 +16,13 @@ from psi._files import (
     require_not_input,
     write_file,
 )
-from psi._items import MAX_ROWS, Digests, per_row
+from psi._items import Digests, per_row
 from psi._kernels import bloom, minhash
 from psi._kernels.folding import fold_ascii
 from psi._kernels.jit import Array, choose_threads
 from psi._kernels.sets import find as find_rows
 from psi._kernels.sha256 import sha256, sha256_rows
+from psi._limits import MAX_ROWS, filled_rows
 from psi._parties import DEFAULT_MAX_PEER_ITEMS, make_terms, peer_limit
 from psi._primitives.curve import Curve, make_curve
 from psi._primitives.groups import Ristretto
@@ -77,9 +79,11 @@ __all__ = [
     "archive",
     "blamed_on",
     "bloom",
+    "cached_property",
     "choose_threads",
     "chunks",
     "compressing",
+    "filled_rows",
     "find_rows",
     "fold",
     "fold_ascii",

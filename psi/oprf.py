@@ -132,10 +132,8 @@ class Client:
         threads: int | None = None,
         backend: str | None = None,
     ) -> None:
-        self._suite, self._public_key = (
-            _suite(suite, verifiable, threads, backend),
-            public_key or b"",
-        )
+        self._suite = _suite(suite, verifiable, threads, backend)
+        self._public_key = public_key or b""
         if verifiable != isinstance(public_key, bytes):
             raise InputError("pass the server's public_key as bytes, or else verifiable=False")
         if verifiable:

@@ -1,4 +1,4 @@
-"""Commands in processes of their own, forked from a server that has the kernels loaded."""
+"""Commands and calls in their own processes, forked from a server that has the kernels loaded."""
 
 import multiprocessing
 import os
@@ -34,6 +34,22 @@ def free_ports(count):
     return list(ports)
 
 
+def _limit_memory(more):
+    held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (held + more, held + more))
+
+
+def _within(memory, function, arguments):
+    _limit_memory(memory)
+    return function(*arguments)
+
+
+def capped(function, *arguments, memory=2**30, seconds=60):
+    """Call it in a process that may take only so much more memory, and so long."""
+    with _FORKS.Pool(1) as pool:
+        return pool.apply_async(_within, (memory, function, arguments)).get(seconds)
+
+
 def _sabotage(events, signal_number):
     """Send this process a signal at its n-th step of sending, receiving or saving."""
 
@@ -50,7 +66,7 @@ def _sabotage(events, signal_number):
         setattr(owner, name, counting(getattr(owner, name)))
 
 
-def _child(words, folder, logs, sabotage, file_limit):
+def _child(words, folder, logs, sabotage, file_limit, memory):
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with open(f"{logs}/out", "w") as sys.stdout, open(f"{logs}/err", "w") as sys.stderr:
@@ -58,14 +74,16 @@ def _child(words, folder, logs, sabotage, file_limit):
             _sabotage(*sabotage)
         if file_limit:
             resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+        if memory:
+            _limit_memory(memory)
         code = {"psi": psi_main, "fedrw": fedrw_main}[words[0]](words[1:])
     os._exit(code)
 
 
 class Command:
-    def __init__(self, line, *, sabotage=None, file_limit=None):
+    def __init__(self, line, *, sabotage=None, file_limit=None, memory=None):
         self._logs = tempfile.TemporaryDirectory()
-        arguments = line.split(), os.getcwd(), self._logs.name, sabotage, file_limit
+        arguments = line.split(), os.getcwd(), self._logs.name, sabotage, file_limit, memory
         self._process = _FORKS.Process(target=_child, args=arguments, daemon=True)
         self._process.start()
 

@@ -1,11 +1,19 @@
 """Transports in memory, and the plain computations that results are checked against."""
 
+import itertools
 import json
 import random
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).parents[1]
+
+
+def fixed_seeds(module="psi._primitives.randomness"):
+    """In this block, the n-th seed that the module draws is the byte n, repeated."""
+    numbers = itertools.count(1)
+    return mock.patch(f"{module}.os", urandom=lambda size: bytes([next(numbers)]) * size)
 
 
 def exchange(receiver, sender):

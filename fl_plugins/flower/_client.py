@@ -151,9 +151,7 @@ def register(
     pinned = [identity is not None, federation is not None]
     if not isinstance(client_app, ClientApp) or not callable(load_rows):
         raise InputError("register takes a ClientApp, and a function from its Context to the rows")
-    if not (all(pinned) and trust_server is False) and not (
-        not any(pinned) and trust_server is True
-    ):
+    if not (all(pinned) if trust_server is False else trust_server is True and not any(pinned)):
         raise InputError(
             "pass identity= and federation=; or neither and trust_server=True, "
             "which lets the server pose as a peer and read the counts"

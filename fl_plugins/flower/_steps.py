@@ -83,11 +83,9 @@ def start(
 def relay(
     session: Session, request: Fields, options: dict[str, Any]
 ) -> tuple[Fields, Counts | None]:
-    step, lost, envelopes = (
-        one(request, "step", int),
-        many(request, "lost", str),
-        addressed(request),
-    )
+    step = one(request, "step", int)
+    lost = many(request, "lost", str)
+    envelopes = addressed(request)
     party = Party.load(session.party, threads=options["threads"], backend=options["backend"])
     ours, speaking = Offer.read(session.offer), []
     for peer in map(Offer.read, session.peers):

@@ -14,12 +14,21 @@ import numba
 import numpy as np
 from numba import extending
 from numba.core import codegen, event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from psi._errors import require_count
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# A child forked while another thread compiles or loads a kernel would wait for that lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @functools.cache

@@ -52,10 +52,8 @@ def _assign(typing: Any, slot: Any, item: Any) -> Any:
     """Put a reference in a slot that owns one, and release the old."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: list[Value]) -> None:
-        place, new = (
-            builder.inttoptr(values[0], _POINTER.as_pointer()),
-            builder.inttoptr(values[1], _POINTER),
-        )
+        place = builder.inttoptr(values[0], _POINTER.as_pointer())
+        new = builder.inttoptr(values[1], _POINTER)
         _call(builder, "Py_IncRef", ir.VoidType(), new)
         old = builder.load(place)
         builder.store(new, place)

@@ -18,10 +18,8 @@ def public_key(label: str, seed: bytes = b"") -> bytes:
 def stream(key: bytes, blocks: int, start: int = 0) -> Array:
     """Blocks of the CTR stream of a key, from block `start` on."""
     counter = modes.CTR(start.to_bytes(16, "big"))
-    encryptor, out = (
-        Cipher(algorithms.AES(key), counter).encryptor(),
-        np.empty(16 * blocks + 16, np.uint8),
-    )
+    encryptor = Cipher(algorithms.AES(key), counter).encryptor()
+    out = np.empty(16 * blocks + 16, np.uint8)
     for at in range(0, 16 * blocks, len(_ZEROS)):
         encryptor.update_into(_ZEROS[: 16 * blocks - at], out[at:].data)
     return out[:-16].reshape(-1, 16)

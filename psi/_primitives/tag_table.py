@@ -52,10 +52,8 @@ class TagTable:
             self.public_key = bytes.fromhex(fields["public_key"])
             self.terms = {"trim": fields["trim"] is True, "casefold": fields["casefold"] is True}
             self.context = bytes.fromhex(fields["context"])
-            self.width, self._implied = (
-                tag_bytes(self.count * self.max_query),
-                _implied_bytes(self.count),
-            )
+            self.width = tag_bytes(self.count * self.max_query)
+            self._implied = _implied_bytes(self.count)
             self._table_bytes, rest = 4 * (256**self._implied + 1), self.width - self._implied
             self._sums = arrays["checksums"].reshape(math.ceil(len(self._body) / _PAGE), 8)
             sizes = self._table_bytes + rest * self.count, 32

@@ -5,11 +5,11 @@ VOLE on the t values give the two sides vectors that differ by e·Δ, and the co
 all three. A party is rebuilt from its randomness whenever a saved run is loaded.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from psi._cached import cached_property
 from psi._kernels.gf128 import add_multiple
 from psi._kernels.jit import Array
 from psi._kernels.montgomery import bits_of
@@ -60,7 +60,7 @@ class _Party:
 
 
 class Sender(_Party):
-    @functools.cached_property
+    @cached_property
     def _secrets(self) -> Array:
         """Δ, and the secret of the extension."""
         return self.random.array("vole/secrets", 2, 16)
@@ -94,7 +94,7 @@ class Sender(_Party):
 
 
 class Receiver(_Party):
-    @functools.cached_property
+    @cached_property
     def _noise(self) -> tuple[Array, Array]:
         """Each block's position, from 64 random bits, and its value."""
         words = self.random.array("vole/positions", NOISE, 8).view("<u8").reshape(-1)

@@ -11,6 +11,7 @@ import functools
 
 import numpy as np
 
+from psi._cached import cached_property
 from psi._errors import ProtocolError
 from psi._kernels import sets
 from psi._kernels.jit import Array
@@ -26,7 +27,7 @@ class _Side:
         self._run = run
         self._key = run.random.take("ecdh/key", 32)
 
-    @functools.cached_property
+    @cached_property
     def order(self) -> Array:
         return self._run.random.permutation("ecdh/order", self._run.size)
 

@@ -13,6 +13,7 @@ import functools
 
 import numpy as np
 
+from psi._cached import cached_property
 from psi._errors import InputError, ProtocolError
 from psi._kernels.jit import Array
 from psi._primitives.groups import Ristretto
@@ -29,13 +30,13 @@ class _Side:
     def __init__(self, run: Run) -> None:
         self._run, self._suite = run, Suite(Ristretto(run.curve), verifiable=True)
 
-    @functools.cached_property
+    @cached_property
     def _table(self) -> TagTable:
         return TagTable(self._run.memory["index"])
 
 
 class _Receiver(_Side):
-    @functools.cached_property
+    @cached_property
     def _order(self) -> Array:
         return self._run.random.permutation("oprf/order", self._run.size)
 
@@ -45,9 +46,8 @@ class _Receiver(_Side):
         return inputs, list(map(self._suite.group.scalar, uniform))
 
     def blind(self, part: slice) -> Array:
-        self._run.memory[f"blinded/{part.start}"] = blinded = self._suite.blind(
-            *self._secrets(part)
-        )
+        blinded = self._suite.blind(*self._secrets(part))
+        self._run.memory[f"blinded/{part.start}"] = blinded
         return blinded
 
     def accept_index(self) -> None:
@@ -63,10 +63,8 @@ class _Receiver(_Side):
 
     def look_up(self, part: slice, answer: Array) -> None:
         memory, table = self._run.memory, self._table
-        evaluated, proof = (
-            answer[:-PROOF_BYTES].reshape(-1, _POINT),
-            answer[-PROOF_BYTES:].tobytes(),
-        )
+        evaluated = answer[:-PROOF_BYTES].reshape(-1, _POINT)
+        proof = answer[-PROOF_BYTES:].tobytes()
         blinded = memory.pop(f"blinded/{part.start}")
         outputs = self._suite.finalize(
             table.public_key, *self._secrets(part), blinded, evaluated, proof

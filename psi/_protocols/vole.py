@@ -25,6 +25,7 @@ from psi._protocols import outcome
 from psi._protocols.plan import Run, Step, Steps, chunks, receive, send
 
 _SEED = 32
+_ON_TRUST = 2**21  # Items. Saved states count steps, so this is part of their version.
 _ATTEMPTS = 8  # Each fails with probability about 2^-40.
 
 
@@ -46,9 +47,8 @@ def receiver(run: Run) -> Steps:
     def encode() -> Array:
         for attempt in range(_ATTEMPTS):
             seed = run.random.array(f"vole/seed/{attempt}", _SEED)
-            if (
-                table := okvs.encode(seed.tobytes(), run.items.distinct, run.curve.threads)
-            ) is not None:
+            table = okvs.encode(seed.tobytes(), run.items.distinct, run.curve.threads)
+            if table is not None:
                 memory["seed"], memory["masked"] = seed, table
                 return seed
         raise InputError("the items could not be encoded; this is a fault in psi, so report it")
@@ -98,14 +98,28 @@ def sender(run: Run) -> Steps:
         if not run.terms.both:
             memory.pop("order")
 
+    def absorb_held() -> None:
+        absorb(slice(None), memory.pop("masked"))
+
     yield Step("transfer", party.request)
-    yield Step("expand", expand)
+    # Expanding at once overlaps the receiver's work, but takes 44 bytes for each item that it
+    # has only announced. A large claim must first be backed by its 21 bytes an item.
+    at_once = run.peer_size <= _ON_TRUST + 4 * run.size
+    if at_once:
+        yield Step("expand", expand)
     yield from receive(run, "transfer", "answer", party.answer_bytes)
+    if not at_once:
+        yield from receive(run, "correlate", "seed", _SEED)
+        yield from receive(run, "correlate", "masked", 16 * shape.length)
+        yield Step("expand", expand)
     yield Step("transfer", correct)
     yield from send(run, "transfer", "correction", party.correction_bytes)
-    yield from receive(run, "correlate", "seed", _SEED)
-    for part in chunks(shape.length, 16):
-        yield Step("correlate", functools.partial(absorb, part), 16 * (part.stop - part.start))
+    if at_once:
+        yield from receive(run, "correlate", "seed", _SEED)
+        for part in chunks(shape.length, 16):
+            yield Step("correlate", functools.partial(absorb, part), 16 * (part.stop - part.start))
+    else:
+        yield Step("correlate", absorb_held)
     yield Step("decode", decode)
     yield from send(run, "compare", "tags", run.size * run.tag_bytes)
     yield from outcome.hear_receiver(run, lambda: memory.pop("order"))

@@ -1,7 +1,6 @@
 """CSV and TSV. Every cell stays text, and a wrong guess ends in an error."""
 
 import csv
-import functools
 import io
 import itertools
 import re
@@ -9,10 +8,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from psi._cached import cached_property
+from psi._limits import MAX_ITEM
 from psi._tables.table import Record, is_plain_name
 from psi._tables.text import Row, TextTable
 
-_MAX_CELL = 2**30
 _BLOCK = 2**15  # Characters. Few enough rows that the garbage collector stays idle.
 
 
@@ -32,11 +32,8 @@ class _Block(NamedTuple):
 
 def _unquoted(text: str, header: _Header, first: int) -> _Block | None:
     """By splitting alone, if no quote needs reading and every line is a whole row."""
-    mark, width, ending = (
-        header.syntax["delimiter"],
-        len(header.names),
-        "\r\n" if "\r" in text else "\n",
-    )
+    mark, width = header.syntax["delimiter"], len(header.names)
+    ending = "\r\n" if "\r" in text else "\n"
     if '"' in text or header.syntax["skipinitialspace"]:
         return None
     *lines, rest = text.split(ending)
@@ -51,7 +48,7 @@ def _unquoted(text: str, header: _Header, first: int) -> _Block | None:
     return _Block(range(first, first + len(lines)), lines, ending, mark.join(lines).split(mark))
 
 
-def _lines(text: str) -> list[str]:
+def _cut(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()  # str.splitlines cuts at more than line ends.
 
 
@@ -71,18 +68,17 @@ class Delimited(TextTable):
         "or --format txt if the file is one column with no header"
     )
 
-    @functools.cached_property
+    @cached_property
     def _header(self) -> _Header | None:
         delimiter = self._dialect.delimiter
         with self._text() as text:
-            for number, line in itertools.islice(enumerate(text, 1), self._dialect.skip_rows, None):
+            for number, line in self._numbered_lines(text):
                 if declared := re.fullmatch(r'"?sep=(.)"?\s*', line):  # Excel's convention.
                     delimiter = delimiter or declared[1]
                 elif line.strip(",;\t \r\n"):
                     syntax = self._syntax(line, delimiter)
-                    _, _, cells, span = next(
-                        self._parse(itertools.chain([line], text), syntax, number)
-                    )
+                    lines = itertools.chain([line], self._lines(text))
+                    _, _, cells, span = next(self._parse(lines, syntax, number))
                     return _Header(number - 1 + span, [cell.strip() for cell in cells], syntax)
         return None
 
@@ -101,7 +97,7 @@ class Delimited(TextTable):
         self, lines: Iterator[str], syntax: dict[str, Any], number: int
     ) -> Iterator[tuple[int, str, list[str], int]]:
         """Each row's line number, text, cells and number of lines."""
-        csv.field_size_limit(_MAX_CELL)
+        csv.field_size_limit(MAX_ITEM)
         parsed, written = itertools.tee(lines)
         reader, used = csv.reader(parsed, **syntax), 0
         try:
@@ -115,7 +111,7 @@ class Delimited(TextTable):
                 used = reader.line_num
         except csv.Error:
             raise self.error(
-                "a quoted cell is not closed, or text follows its closing quote; "
+                "a quoted cell is not closed within 64 MiB, or text follows its closing quote; "
                 'write a quote inside a cell as "", or pass --no-quotes if quotes are plain text',
                 number + used,
             ) from None
@@ -136,15 +132,15 @@ class Delimited(TextTable):
             return
         with self._text() as text:
             number = 1 + sum(1 for _ in itertools.islice(text, header.lines))
-            while stretch := text.read(_BLOCK) + text.readline():
+            rest = self._lines(text)
+            while stretch := text.read(_BLOCK) + next(rest, ""):
                 block = _unquoted(stretch, header, number)
-                block = block or _one_row_a_line(_lines(stretch), header, number)
-                if block and all(
-                    map(str.strip, block.cells[:: len(header.names)])
-                ):  # None is blank.
+                block = block or _one_row_a_line(_cut(stretch), header, number)
+                # A row with an empty first cell may be blank, and need skipping.
+                if block and all(map(str.strip, block.cells[:: len(header.names)])):
                     used = len(block.rows)
                 else:
-                    block, used = self._row_by_row(_lines(stretch), text, header, number)
+                    block, used = self._row_by_row(_cut(stretch), rest, header, number)
                 yield block
                 number += used
 
@@ -156,9 +152,8 @@ class Delimited(TextTable):
         for number, raw, cells, span in self._parse(
             itertools.chain(lines, rest), header.syntax, start
         ):
-            if "".join(cells).strip() or (
-                len(header.names) == 1 and '"' in raw
-            ):  # Else it is blank.
+            quoted_empty = len(header.names) == 1 and '"' in raw
+            if quoted_empty or "".join(cells).strip():
                 rows.append((number, raw, self._fit(cells, header.names, number)))
             if (used := used + span) >= len(lines):
                 break

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, TextIO
 
+from psi._limits import MAX_ITEM, TOO_LONG
 from psi._tables.table import DEFAULT_COLUMN, Record, fold
 from psi._tables.text import Row, TextTable
 
@@ -24,7 +25,9 @@ class _Scanner:
         self.line = 1
 
     def _refill(self) -> bool:
-        if more := self._text.read(max(2**16, len(self._buffer) - self._at)):
+        if (held := len(self._buffer) - self._at) > MAX_ITEM:
+            raise OverflowError
+        if more := self._text.read(max(2**16, min(held, MAX_ITEM - held))):
             self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
 
@@ -71,6 +74,8 @@ class JsonRows(TextTable):
                     yield scanner.value()
                     if not scanner.skip(",") and in_array:
                         break
+            except OverflowError:
+                raise self.error(f"the row {TOO_LONG}", scanner.line) from None
             except (ValueError, RecursionError) as error:
                 if isinstance(error, UnicodeError):
                     raise

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, BinaryIO, TextIO
 
 from psi._kernels.jit import Array
+from psi._limits import MAX_ITEM, TOO_LONG
 from psi._tables.table import DEFAULT_COLUMN, Record, Table, fold, is_plain_name, nth
 
 Row = tuple[int, str, Any]  # Its first line's number, its text as written, and its value.
@@ -44,6 +45,16 @@ class TextTable(Table):
                 f"its encoding, as in --encoding {self._dialect.scope}cp1252",
                 self._undecodable_line(),
             ) from None
+
+    def _lines(self, text: TextIO) -> Iterator[str]:
+        """As `iter(text)`, which would read a line of any length."""
+        while line := text.readline(MAX_ITEM + 1):
+            if len(line) > MAX_ITEM:
+                raise self.error(f"a line {TOO_LONG}")
+            yield line
+
+    def _numbered_lines(self, text: TextIO) -> Iterator[tuple[int, str]]:
+        return itertools.islice(enumerate(self._lines(text), 1), self._dialect.skip_rows, None)
 
     def _excerpt(self, chosen: Iterator[bool]) -> Iterator[str]:
         """The text of a file with only the chosen rows."""
@@ -84,7 +95,7 @@ class Lines(TextTable):
 
     def _rows(self) -> Iterator[Row]:
         with self._text() as text:
-            for number, line in itertools.islice(enumerate(text, 1), self._dialect.skip_rows, None):
+            for number, line in self._numbered_lines(text):
                 if not line.isspace():
                     yield number, line, line.rstrip("\r\n")
 

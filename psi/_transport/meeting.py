@@ -119,10 +119,8 @@ class Meeting:
         kind, size = FRAME.unpack(_exactly(connection, FRAME.size))
         if kind != Kind.MESSAGE or size > 1024:
             raise ProtocolError("it does not speak this protocol")
-        if _wire.read_greeting(b"link", _exactly(connection, size)) != {
-            "from": peer,
-            "to": self._name,
-        }:
+        names = _wire.read_greeting(b"link", _exactly(connection, size))
+        if names != {"from": peer, "to": self._name}:
             raise LinkError("the two sides have different names for their certificates")
 
     @staticmethod
@@ -214,9 +212,8 @@ class Meeting:
                 except (OSError, Error) as error:
                     self.trouble[peer] = why = _why(error)
                     # A forwarded port takes a call and drops it while nothing is behind it.
-                    if isinstance(error, ssl.SSLError | Error) and not isinstance(
-                        error, ssl.SSLEOFError
-                    ):
+                    dropped = isinstance(error, ssl.SSLEOFError)
+                    if isinstance(error, ssl.SSLError | Error) and not dropped:
                         who = f"party {peer} at {address}" if peer else str(address)
                         with contextlib.suppress(LinkError):
                             self._arrive(peer, LinkError(f"cannot connect to {who}: {why}"))

@@ -1,6 +1,6 @@
 """Each parser, as a function of a fuzzer's choices. It may raise only the errors in TARGETS.
 
-They run in a copy of tests/fixtures/v1.
+They run in a copy of FIXTURES.
 """
 
 import contextlib
@@ -13,7 +13,6 @@ import types
 import zlib
 from collections import deque
 from pathlib import Path
-from unittest import mock
 
 import fedrw
 import psi
@@ -27,8 +26,9 @@ from psi._transport.server import _Usage
 from psi._wire import write_greeting
 from tests.fl_plugins import toys
 from tests.fuzz import damage
-from tests.support import ROOT
+from tests.support import ROOT, fixed_seeds
 
+FIXTURES = ROOT / "tests/fixtures/v1"
 ROWS = {"a": ["x", "y", "x", "z"], "b": ["z", "x", "w"], "c": ["x", "v"]}
 TOTALS = {"a": [4, 1, 4, 2], "b": [2, 4, 1], "c": [4, 1]}
 LIMITS = {"max_peer_items": 2**12}
@@ -64,8 +64,8 @@ def _carry(parties, tamper=lambda number, route, message: [message]):
 @functools.cache
 def _moments(run, variant):
     """Every party's saved state after each message of an honest run, the same in each process."""
-    options, seeds = RUNS[run][variant] | LIMITS, (bytes([n]) * 32 for n in itertools.count(1))
-    with mock.patch("psi._primitives.randomness.os", urandom=lambda _: next(seeds)):
+    options = RUNS[run][variant] | LIMITS
+    with fixed_seeds():
         if "mode" in options:
             parties = {
                 n: fedrw.Party(r, name=n, parties=list(ROWS), **options) for n, r in ROWS.items()
@@ -162,7 +162,7 @@ def handshake(dice):
 
 @contextlib.contextmanager
 def _changed(name, change):
-    original = (ROOT / "tests/fixtures/v1" / name).read_bytes()
+    original = (FIXTURES / name).read_bytes()
     Path(name).write_bytes(change(original))
     try:
         yield

@@ -27,10 +27,8 @@ def main(grid: Grid, context: Context) -> None:
         return MetricRecord({"perplexity": perplexity})
 
     strategy = FedAvg(weighted_by_key="client_weight", min_train_nodes=parties, fraction_evaluate=0)
-    start, rounds = (
-        ArrayRecord(task.parameters(task.load_model(name))),
-        context.run_config["rounds"],
-    )
+    start = ArrayRecord(task.parameters(task.load_model(name)))
+    rounds = context.run_config["rounds"]
     result = strategy.start(grid, start, num_rounds=int(rounds), evaluate_fn=evaluate)
     if len(result.train_metrics_clientapp) < int(rounds):
         raise RuntimeError("no node trained in some round; see the nodes' logs")
