@@ -31,7 +31,6 @@ from psi._kernels.limbs import RADIXES, Limbs, P, Radix
 from psi._kernels.vector import I64, Builder, Value, Vec, address, gather, pack, read, unpack, write
 
 Element = Any  # Inside a kernel: one field element in each lane.
-Mask = Any  # Inside a kernel: all ones or all zeros in each lane.
 
 
 @dataclass(frozen=True)
