@@ -144,6 +144,7 @@ class Counts:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """From the file that `save` wrote."""
         blob = read_file(path)
         with about_file(path):
             return cls._restore(blob)

@@ -99,7 +99,9 @@ def _words(row: object) -> bytes:
         return utf8(" ".join(values(json.loads(key[1:].decode("utf-8", "surrogatepass")))))
     with contextlib.suppress(UnicodeError):
         return key.decode().encode()
-    return hashlib.sha256(key).hexdigest().encode()  # Other bytes are near only to themselves.
+    # One shingle of 100 bits, so that other bytes are near only to themselves.
+    digits = hashlib.sha256(key).hexdigest()
+    return "".join(chr(2**16 + int(digits[at : at + 5], 16)) for at in range(0, 25, 5)).encode()
 
 
 def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:
@@ -118,6 +120,18 @@ def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:
         )
     content = _Record(clean, index).content(row, 0)
     return b"" if content is None else _RECORD_MARK + utf8(_canonical_json(content))
+
+
+def _decimal_text(value: Any) -> str | None:
+    """From the shortest spelling, so that 0.1 is 0.1 in any precision."""
+    # Arrow and `datasets` widen a float32 column, so such a value is narrowed again.
+    if isinstance(value, float) and abs(value) < 2**23 and float(np.float32(value)) == value:
+        value = np.float32(value)
+    number = decimal.Decimal(str(value))
+    if number.is_nan() or not number:
+        return None if number.is_nan() else "0"
+    digits = format(number, "f" if abs(number.adjusted()) < 400 else "e")
+    return re.sub(r"(\.\d*?)0+$", r"\1", digits).rstrip(".")
 
 
 class _Record:
@@ -161,10 +175,7 @@ class _Record:
         if isinstance(value, numbers.Integral) and not isinstance(value, np.timedelta64):
             return str(decimal.Decimal(int(value)))  # Unlike str(int), it takes any length.
         if isinstance(value, float | np.floating | decimal.Decimal):
-            # From the shortest spelling in the value's own precision, so float32 0.1 is 0.1.
-            number = decimal.Decimal(str(value))
-            digits = format(number, "f" if abs(number.adjusted()) < 400 else "e")
-            return None if number.is_nan() else re.sub(r"(\.\d*?)0+$", r"\1", digits).rstrip(".")
+            return _decimal_text(value)
         raise RowError(
             self._index, f"holds a value of type {type(value).__name__}; write that as text"
         )

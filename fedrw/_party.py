@@ -47,7 +47,7 @@ class _Ledger:
 
 
 class Party:
-    """One party's side of a count. It does no I/O; docs/counting.md describes the options.
+    """One party's side of a count. It does no I/O. See docs/counting.md for the options.
 
     Failure is permanent: after one error, every later call raises.
     """

@@ -169,7 +169,7 @@ class _Party:
 
 
 class Receiver(_Party):
-    """The side that learns the result. docs/psi.md describes the options."""
+    """The side that learns the result. See docs/psi.md for the options."""
 
     _role = "receiver"
 

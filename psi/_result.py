@@ -16,6 +16,8 @@ from psi._kernels.jit import Array
 
 @dataclass(frozen=True)
 class Stats:
+    """One side's traffic and time."""
+
     protocol: str
     bytes_sent: int
     bytes_received: int

@@ -4,6 +4,7 @@ from psi import _archive as archive
 from psi._cached import cached_property
 from psi._columns import Encoder, Packed, is_missing, numbered_batches, pack, require_rows, utf8
 from psi._command import options, terminal
+from psi._display import format_table, printable
 from psi._errors import RowError, require_choice, require_count
 from psi._files import (
     Drafts,
@@ -88,6 +89,7 @@ __all__ = [
     "fold",
     "fold_ascii",
     "format_of",
+    "format_table",
     "is_missing",
     "make_curve",
     "make_terms",
@@ -98,6 +100,7 @@ __all__ = [
     "pack",
     "peer_limit",
     "per_row",
+    "printable",
     "read_file",
     "read_greeting",
     "read_text",

@@ -33,6 +33,8 @@ class Request:
 
 
 class Response(NamedTuple):
+    """The server's answer to a request."""
+
     elements: list[bytes]
     proof: bytes | None = None  # 64 bytes, in the verifiable mode.
 
@@ -143,6 +145,7 @@ class Client:
                 raise InputError(f"public_key is not a {suite} public key") from None
 
     def blind(self, inputs: Iterable[bytes]) -> Request:
+        """A request that shows the server only how many inputs there are."""
         listed = _byte_strings(inputs, "input")
         if self._suite.verifiable and not 0 < len(listed) <= MAX_LENGTH:
             raise InputError(f"a verifiable request has 1 to {MAX_LENGTH:,} inputs; split them")

@@ -10,9 +10,9 @@ from unittest import mock
 ROOT = Path(__file__).parents[1]
 
 
-def fixed_seeds(module="psi._primitives.randomness"):
-    """In this block, the n-th seed that the module draws is the byte n, repeated."""
-    numbers = itertools.count(1)
+def fixed_seeds(module="psi._primitives.randomness", first=1):
+    """In this block, each seed that the module draws is the next byte from `first`, repeated."""
+    numbers = itertools.count(first)
     return mock.patch(f"{module}.os", urandom=lambda size: bytes([next(numbers)]) * size)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fedrw._command.simulate import add_settings_flags, settings_of
 from fedrw._federation import Federation, Member
 from psi import Certificate, InputError
-from psi._shared import Address, terminal, write_file
+from psi._shared import Address, printable, terminal, write_file
 
 
 def register(commands: Any) -> None:
@@ -52,5 +52,5 @@ def _run(flags: argparse.Namespace) -> None:
     write_file(flags.out, federation.toml().encode(), 0o644)
     for member in federation.members:
         place = member.address or "dials out"
-        print(terminal.printable(f"{member.certificate.fingerprint}  {member.name}  {place}"))
+        print(printable(f"{member.certificate.fingerprint}  {member.name}  {place}"))
     terminal.say(f"Wrote {flags.out}, for federation {federation.roll[:32]}. Send it to all.")

@@ -15,7 +15,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from fedrw._command.summary import Figures
 from psi import InputError
-from psi._shared import Drafts, blamed_on, require_not_input, terminal
+from psi._shared import Drafts, blamed_on, printable, require_not_input
 
 Child = Element | str
 _SHOWN = 300  # Characters of a sample.
@@ -76,7 +76,7 @@ def _texts(party: Figures, rows: Iterable[Any]) -> dict[int, str]:
 def _tag(tag: str, /, *children: Child, kind: str = "", **attributes: str) -> Element:
     """Text may come first, and then elements."""
     element = Element(tag, attributes | ({"class": kind} if kind else {}))
-    element.text = terminal.printable("".join(c for c in children if isinstance(c, str)))
+    element.text = printable("".join(c for c in children if isinstance(c, str)))
     element.extend(child for child in children if isinstance(child, Element))
     return element
 

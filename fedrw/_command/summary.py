@@ -12,7 +12,7 @@ from fedrw._command.disclosure import disclosed
 from fedrw._counts import Counts
 from fedrw._settings import Settings
 from fedrw._weights import RULES
-from psi._shared import Array, terminal
+from psi._shared import Array, format_table, terminal
 
 Figures = dict[str, Any]
 _MOST = 10
@@ -117,7 +117,7 @@ def show(found: Figures, flags: argparse.Namespace) -> None:
         for party in parties
     ]
     headings = ["party", *(name.replace("_", " ") for name in _COLUMNS)]
-    print(terminal.format_table(headings, rows), end="")
+    print(format_table(headings, rows), end="")
     for party in parties:
         if party["reused"]:
             terminal.say(f"Reused the saved pairs with {', '.join(party['reused'])}")

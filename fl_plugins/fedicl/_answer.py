@@ -24,6 +24,8 @@ from fl_plugins.llm._prompt import is_list
 
 @dataclass(frozen=True)
 class Round:
+    """An entry of `Found.history`."""
+
     number: int
     answers: list[Any] = field(repr=False)
     changed: int  # How many answers.
@@ -32,6 +34,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Found:
+    """What `answer` returns."""
+
     answers: list[Any] = field(repr=False)  # One for each question; None if no client gave one.
     history: list[Round] = field(repr=False)
     usage: Usage

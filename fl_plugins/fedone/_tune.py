@@ -21,6 +21,8 @@ from fl_plugins.llm._prompt import texts
 
 @dataclass(frozen=True)
 class Round:
+    """An entry of `Tuned.history`."""
+
     number: int
     clients: tuple[int, ...]
     prompt: str
@@ -32,6 +34,8 @@ class Round:
 
 @dataclass(frozen=True, eq=False)
 class Tuned:
+    """What `tune` returns."""
+
     prompt: str
     soft_prompt: Floats | None = field(repr=False)  # With method="cma", in place of `prompt`.
     history: list[Round] = field(repr=False)

@@ -20,6 +20,8 @@ _ABORT_SECONDS = 20.0
 
 @dataclass(frozen=True)
 class Summary:
+    """What the server knows of a count."""
+
     parties: Mapping[int, str]  # The nodes that have their counts, and their names.
     missing: Mapping[int, str]  # The nodes that were left out, and why.
     round_trips: int

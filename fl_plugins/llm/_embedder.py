@@ -15,7 +15,7 @@ _BATCH = 64
 
 
 class Embedder:
-    """The mean of an encoder's token vectors, which is how most sentence-transformers pool."""
+    """Call it with texts. Each gets the mean of its token vectors, as in sentence-transformers."""
 
     def __init__(
         self,

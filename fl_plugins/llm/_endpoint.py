@@ -114,6 +114,7 @@ class Endpoint:
         return scores
 
     def generate(self, prompts: Sequence[str]) -> list[str]:
+        """A reply to each prompt."""
         return self._each(
             lambda prompt: self._complete("", prompt, self._max_new_tokens)[0], prompts
         )

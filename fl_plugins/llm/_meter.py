@@ -32,6 +32,8 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class Usage:
+    """What was asked of a model. Two can be added or subtracted."""
+
     queries: int = 0  # Prompts that reached the model.
     requests: int = 0  # HTTP requests with their retries, or batches run.
     prompt_tokens: int = 0
@@ -174,6 +176,7 @@ class Meter:
         *,
         soft_prompt: ArrayLike | None = None,
     ) -> Floats:
+        """The model's scores, each paid for once."""
         choices, soft, detail = texts("choices", choices), {}, ""
         if soft_prompt is not None:
             soft = {"soft_prompt": np.ascontiguousarray(soft_prompt, np.float32)}
@@ -191,6 +194,8 @@ class Meter:
             return np.array(answers, float).reshape(len(answers), len(choices))
 
     def generate(self, prompts: Sequence[str]) -> list[str]:
+        """The model's replies, each paid for once."""
+
         def ask(batch: list[str]) -> list[Any]:
             replies = texts("what the model generates", self._ability("generate")(batch))
             if len(replies) != len(batch):

@@ -37,6 +37,7 @@ class WeightedSampler(Sampler[int]):
         self._seed, self._rank, self._replicas, self._epoch = seed, rank, num_replicas, 0
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the next draw, as when resuming. Otherwise each pass takes the next."""
         self._epoch = epoch
 
     def __len__(self) -> int:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import logging
 import sys
 import warnings
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
+from psi._display import printable
 from psi._errors import InputError, LinkError, ProtocolError
 from psi._kernels.jit import on_compile
 from psi._session import Progress
@@ -24,11 +24,6 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
-
-
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(message: str) -> None:
@@ -97,16 +92,3 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     with progress.Progress(console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def format_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Text in the first column, numbers in the others. No cell is ever cut or wrapped."""
-    from rich import console, table, text
-
-    grid = table.Table(box=None, pad_edge=False)
-    for i, heading in enumerate(headings):
-        grid.add_column(heading, justify="right" if i else "left")
-    for row in rows:
-        grid.add_row(*(text.Text(printable(cell)) for cell in row))
-    console.Console(file=(page := io.StringIO()), width=10_000, force_jupyter=False).print(grid)
-    return page.getvalue()

@@ -42,6 +42,7 @@ class Certificate:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """From a .crt file."""
         text = read_text(path)
         if "PRIVATE KEY" in text:
             raise InputError(f"{path}: this is a private key; share only the .crt file")
@@ -97,6 +98,7 @@ class Identity:
 
     @classmethod
     def generate(cls, name: str) -> Self:
+        """A new key, with a self-signed certificate for this name."""
         from cryptography import x509
         from cryptography.hazmat.primitives import serialization
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -139,6 +141,7 @@ class Identity:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """From the key file that `save` or `psi keygen` wrote."""
         text = read_text(path)
         if (version := re.match(f"{_HEADING}(.*)", text)) and version[1].strip() != str(_VERSION):
             raise InputError(f"{path}: it was saved by a newer release; upgrade fedrw to open it")

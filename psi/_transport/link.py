@@ -72,6 +72,7 @@ class Link:
         self.close()
 
     def close(self) -> None:
+        """Also called at the end of a `with` block."""
         self._begin_closing(None)
         self._thread.join()
         self._bell.close()

@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from psi._command.terminal import format_table
+from psi._display import format_table
 from psi._errors import InputError
 from psi._files import StrPath, write_file
 from psi._kernels.jit import cores
@@ -67,6 +67,8 @@ def require_plot(path: StrPath) -> None:
 
 @dataclass(frozen=True)
 class Report:
+    """The timings, with one row for each combination."""
+
     settings: dict[str, Any]
     rows: list[Row]  # `wall` and `cpu` are seconds: their `median`, `min` and `max`.
 
@@ -82,6 +84,7 @@ class Report:
         return f"{_grid(cells)}\nSeconds in each phase, both sides added up:\n{_grid(phases)}"
 
     def json(self) -> str:
+        """The settings and the rows, with a description of this machine."""
         machine = {
             "cpu": binding.get_host_cpu_name(),
             "cores": cores(),

@@ -156,3 +156,9 @@ def test_the_fast_path_for_text_normalizes_every_character_as_python_does():
         zip(*fast[1:], strict=True), zip(*slow[1:], strict=True), strict=False
     ):
         assert fast[0][slice(*found)].tobytes() == slow[0][slice(*expected)].tobytes()
+
+
+def test_bytes_that_are_not_text_are_near_only_to_themselves():
+    rows = [b"\xff%d" % number for number in range(200)]
+    ours, _ = fedrw.simulate([rows, rows[:1]], match="near", threshold=0.1)
+    assert ours.total.tolist() == [2] + [1] * 199

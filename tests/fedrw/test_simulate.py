@@ -68,6 +68,8 @@ def test_named_parties_and_progress():
         ("abc", b"abc\r\n", True, True),
         (b"\xff ", b"\xff", False, False),
         ({"é": np.float32(0.1)}, {"e\u0301": 0.1}, True, True),
+        ([float(np.float32(0.1)), -0.0, 2.0**30], [0.1, 0, 2**30], True, True),
+        ([0.1000000001], [0.1], False, False),
         ([Decimal("2.50"), 100.0, 1e22], [2.5, 100, 10**22], True, True),
         ([Decimal("0.10000000000000000001")], [Decimal("0.10000000000000000002")], False, False),
         ("?!", "?!", True, True),
