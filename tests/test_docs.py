@@ -1,48 +1,120 @@
+"""Every snippet of the manual runs, each page's in order and in one folder."""
+
+import gzip
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import fedrw
+import psi
 from tests.processes import free_ports
 from tests.support import ROOT, plain_totals, read_jsonl
+from tests.test_installation import USES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+# Lines that test_installation.py, the tests of the examples and the benchmarks run.
+ELSEWHERE = r"^(make |pip install |python examples/|python -m bench\.).*\n"
 
 
 def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    text = page.read_text(encoding="utf-8")
+    found = re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S)
+    assert {kind for kind, _ in found} <= {"python", "sh", "toml", "text", "mermaid"}
+    return [(kind, code) for kind, code in found if kind in ("python", "sh")]
+
+
+def shell(script, ports):
+    """Long benchmarks take one turn, and a server stops when its block ends."""
+    script = re.sub(r"^psi bench", r"\g<0> --repeats 1", script, flags=re.M)
+    script = re.sub(r"^(psi serve .*)", r"\1 & trap 'kill $!' EXIT", script, flags=re.M)
+    script = re.sub(r"\b700(\d)\b", lambda port: str(ports[int(port[1])]), script)
+    script = re.sub(ELSEWHERE, "", script, flags=re.M) + "wait" * ("trap" not in script)
+    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    subprocess.run(["sh", "-ec", script], env=os.environ | path, check=True, timeout=300)
+
+
+def texts(name):
+    return [row["text"] for row in read_jsonl(f"{name}.jsonl")]
+
+
+def between_machines(run):
+    def peer(name):
+        return fedrw.count(texts(name), federation="federation.toml", identity=f"{name}.key")
+
+    with ThreadPoolExecutor() as pool:
+        run(lambda code: "fedrw.count(" in code and [pool.submit(peer, name) for name in "bc"])
+    written = [read_jsonl(f"weighted-{name}.jsonl") for name in "abc"]
+    totals = [[row["duplicate_count"] for row in rows] for rows in written]
+    assert totals == plain_totals(list(map(texts, "abc")))
+    assert texts("common") == [text for text in texts("b") if text in texts("a")]
+
+
+def lookups(run):
+    for name in "abc":
+        psi.Identity.generate(name).save(f"{name}.key")
+    run()
+    assert texts("found") == [text for text in texts("b") if text in texts("a")]
+
+
+def flower(run):
+    for name in "bc":
+        psi.Identity.generate(name).save(f"{name}.key")
+    run()
+
+
+def files(run):
+    Path("north.csv").write_text("id,text\n1,x\n2,y\n")
+    Path("south.jsonl.gz").write_bytes(gzip.compress(b'{"text": "x"}\n'))
+    Path("exports").mkdir()
+    pq.write_table(pa.table({"text": ["x", "y"]}), "exports/2026.parquet")
+    run()
+    assert [row["duplicate_count"] for row in read_jsonl("weighted/north.jsonl")] == [3, 2]
+
+
+# What a page takes for granted, and what it must leave behind.
+AROUND = {"network": between_machines, "oprf": lookups, "flower": flower, "files": files}
 
 
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for number, code in enumerate(snippets(page), 1):
-        exec(compile(code, f"{page.name}, snippet {number}", "exec"), names)
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/data", tmp_path, dirs_exist_ok=True))
+    Path("examples").symlink_to(ROOT / "examples")
+    names, ports = {"__name__": "__main__"}, free_ports(3)
+
+    def run(before=lambda code: None):
+        for number, (kind, code) in enumerate(snippets(page), 1):
+            before(code)
+            if kind == "sh":
+                shell(code, ports)
+            else:
+                exec(compile(code, f"{page.name}, snippet {number}", "exec"), names)
+
+    AROUND.get(page.stem, lambda run: run())(run)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_commands_between_machines_run_as_written(tmp_path):
-    page = (ROOT / "docs/network.md").read_text(encoding="utf-8")
-    script = "wait\n".join([*re.findall(r"^```sh\n(.*?)^```", page, re.M | re.S), ""])
-    for written, free in zip(("7000", "7001", "7002"), free_ports(3), strict=True):
-        script = re.sub(rf"\b{written}\b", str(free), script)
-    shutil.copytree(ROOT / "examples/data", tmp_path, dirs_exist_ok=True)
-    path = {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=os.environ | path, check=True, timeout=90
-    )
-    texts = [[row["text"] for row in read_jsonl(tmp_path / f"{name}.jsonl")] for name in "abc"]
-    written = [read_jsonl(tmp_path / f"weighted-{name}.jsonl") for name in "abc"]
-    assert [[row["duplicate_count"] for row in rows] for rows in written] == plain_totals(texts)
-    common = [row["text"] for row in read_jsonl(tmp_path / "common.jsonl")]
-    assert common == [text for text in texts[1] if text in texts[0]]
+def test_what_a_page_names_exists(page):
+    text = page.read_text(encoding="utf-8")
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+        assert (target := page.parent / path if path else page).exists()
+        assert not anchor or anchor in anchors(target)
+    for extras in re.findall(r'"\.\[(.*?)\]"', text):
+        assert set(extras.split(",")) <= set(USES)
+    for target in re.findall(r"(?:^|`)make (\w+)", text, re.M):
+        assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+    for module in re.findall(r"python -m ((?:bench|tests)[\w.]+)", text):
+        path = ROOT / module.replace(".", "/")
+        assert path.with_suffix(".py").exists() or (path / "__main__.py").exists()

@@ -72,9 +72,7 @@ def test_the_wheel(wheel, tmp_path):
     installed.counts("--report", "report.html")
     assert "font" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert run(installed.bin / "psi", "--version").strip() == PROJECT["version"]
-    where = installed.python(
-        "import psi, fl_plugins.fedone, fl_plugins.fedicl; print(psi.__file__)"
-    )
+    where = installed.python("from fl_plugins import fedicl, fedone; print(fedone.__file__)")
     assert where.startswith(str(tmp_path))
     assert "No module named 'torch'" in installed.python("import torch", fails=True)
     for extra in "pytorch", "huggingface", "flower":

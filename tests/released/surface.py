@@ -1,11 +1,13 @@
-"""The public names, signatures and flags, as data. As a script, it writes docs/api.md."""
+"""The public names, signatures and flags, as data. As a script, it writes them out."""
 
 import argparse
 import contextlib
 import functools
 import importlib
 import inspect
+import json
 import re
+import sys
 from unittest import mock
 
 from fedrw._command import main as fedrw_main
@@ -142,5 +144,13 @@ def reference():
     return text
 
 
-if __name__ == "__main__":
+def _listed(entries):
+    return ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+
+
+if __name__ == "__main__" and sys.argv[1:]:
+    parts = (f' "{name}": {{\n{_listed(part)}\n }}' for name, part in described().items())
+    with open(sys.argv[1], "x") as file:
+        file.write("{\n" + ",\n".join(parts) + "\n}\n")
+elif __name__ == "__main__":
     (ROOT / "docs/api.md").write_text(reference(), encoding="utf-8")
