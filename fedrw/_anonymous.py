@@ -9,10 +9,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from fedrw._agreement import public_key, shared_key
 from fedrw._blind_totals import Count, Step, table_cells
 from fedrw._plan import Plan, blaming
 from psi import ProtocolError, Stats
@@ -61,18 +59,15 @@ class Anonymous:
         self.found: archive.Arrays | None = None
         self._restored = False
         fields = {"binding": plan.binding, "name": plan.name, "size": len(items)}
-        fields |= {
-            "max_peer_items": plan.max_peer_items,
-            "key": self._key.public_key().public_bytes_raw().hex(),
-        }
+        fields |= {"max_peer_items": plan.max_peer_items, "key": public_key(self._secret)}
         self._hellos = {plan.name: write_greeting(_MAGIC, fields)}
         self._sizes = {plan.name: len(items)}
         self._outbox = deque((peer, self._hellos[plan.name]) for peer in plan.peers)
 
     @property
-    def _key(self) -> X25519PrivateKey:
+    def _secret(self) -> bytes:
         """For agreeing a seed with each peer."""
-        return X25519PrivateKey.from_private_bytes(self._random.take("exchange", 32))
+        return self._random.take("exchange", 32)
 
     @property
     def done(self) -> bool:
@@ -156,17 +151,11 @@ class Anonymous:
         self._id = hashlib.sha256(
             b"".join(hashlib.sha256(self._hellos[n]).digest() for n in plan.parties)
         ).digest()
-        key, seeds = self._key, {}
+        secret, seeds = self._secret, {}
         for peer in plan.peers:
-            with blaming(peer):
-                try:
-                    shared = key.exchange(
-                        X25519PublicKey.from_public_bytes(bytes.fromhex(hellos[peer]["key"]))
-                    )
-                except ValueError:
-                    raise ProtocolError("the peer's key is malformed, or of low order") from None
             pair = "\n".join(["fedrw/1/masks", *sorted([plan.name, peer])]).encode()
-            seeds[peer] = Randomness(HKDF(SHA256(), 32, self._id, pair).derive(shared))
+            seed = shared_key(secret, peer, hellos[peer]["key"], salt=self._id, info=pair)
+            seeds[peer] = Randomness(seed)
         # Bound to this count, so a state that is loaded against other peers reuses no key.
         random, group = self._random.derive(self._id.hex()), Ristretto(self._curve)
         self._count = Count(

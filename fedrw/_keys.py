@@ -124,9 +124,9 @@ def _key(row: object, clean: Callable[[str], str], index: int) -> bytes:
 
 def _decimal_text(value: Any) -> str | None:
     """From the shortest spelling, so that 0.1 is 0.1 in any precision."""
-    # Arrow and `datasets` widen a float32 column, so such a value is narrowed again.
-    if isinstance(value, float) and abs(value) < 2**23 and float(np.float32(value)) == value:
-        value = np.float32(value)
+    # Arrow and `datasets` widen a float32 0.1 to 0.10000000149011612, which nobody typed.
+    if isinstance(value, float) and not value.is_integer() and float(f"{value:.12g}") != value:
+        value = np.float32(value) if float(np.float32(value)) == value else value
     number = decimal.Decimal(str(value))
     if number.is_nan() or not number:
         return None if number.is_nan() else "0"

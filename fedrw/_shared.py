@@ -1,10 +1,12 @@
 """Every private name that `fl_plugins` uses. Nothing outside this distribution may rely on them."""
 
+from fedrw._agreement import public_key, shared_key
 from fedrw._anonymous import DROPOUT
 from fedrw._federation import Federation
 from fedrw._keys import exact_text, iter_rows
 from fedrw._party import SeededParty
 from fedrw._settings import Settings, roster
+from fedrw._weights import COUNT, WEIGHT
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     StrPath,
@@ -19,8 +21,10 @@ from psi._shared import (
 )
 
 __all__ = [
+    "COUNT",
     "DEFAULT_MAX_PEER_ITEMS",
     "DROPOUT",
+    "WEIGHT",
     "Federation",
     "SeededParty",
     "Settings",
@@ -30,10 +34,12 @@ __all__ = [
     "blamed_on",
     "exact_text",
     "iter_rows",
+    "public_key",
     "read_file",
     "require_choice",
     "require_count",
     "require_seconds",
     "roster",
+    "shared_key",
     "write_file",
 ]

@@ -8,6 +8,8 @@ import numpy as np
 from psi import InputError
 from psi._shared import Array
 
+COUNT, WEIGHT = "duplicate_count", "sample_weight"  # The columns that trainers are given.
+
 Scheme = str | Callable[[Array], Any]
 RULES: dict[str, Callable[[Array], Any]] = {
     "log": lambda totals: 1 / (np.log(totals + 1.0) + 1e-8),

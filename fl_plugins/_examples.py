@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedrw import InputError
-from fedrw._shared import exact_text
-from fl_plugins._weights import WEIGHT, checked
+from fedrw._shared import WEIGHT, exact_text
+from fl_plugins._weights import checked
 from fl_plugins.llm._prompt import is_list
 
 Label = str | float | None

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrw import InputError
+from fedrw._shared import WEIGHT
 
-WEIGHT, COUNT = "sample_weight", "duplicate_count"
 MISSING = (
     f"the training rows have no {WEIGHT!r} column; add it with `fedrw simulate`, `fedrw count` or "
     "add_weights, and let it through remove_columns, set_format and any transform"

@@ -36,3 +36,8 @@ def require_choice(name: str, value: object, choices: tuple[object, ...]) -> Non
 def require_count(name: str, value: object, *, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(f"{name} must be an int of at least {least}")
+
+
+def require_seconds(name: str, value: object, least: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= least:
+        raise InputError(f"{name} must be a number of seconds, at least {least:g}")

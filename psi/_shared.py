@@ -5,7 +5,7 @@ from psi._cached import cached_property
 from psi._columns import Encoder, Packed, is_missing, numbered_batches, pack, require_rows, utf8
 from psi._command import options, terminal
 from psi._display import format_table, printable
-from psi._errors import RowError, require_choice, require_count
+from psi._errors import RowError, require_choice, require_count, require_seconds
 from psi._files import (
     Drafts,
     StrPath,
@@ -37,7 +37,7 @@ from psi._tables.table import Table, fold
 from psi._transport.address import Address
 from psi._transport.direct import DEFAULT_TIMEOUT
 from psi._transport.link import Kind
-from psi._transport.meeting import DEFAULT_SILENCE, Meeting, require_seconds
+from psi._transport.meeting import DEFAULT_SILENCE, Meeting
 from psi._wire import (
     MAX_MESSAGE,
     MAX_PAYLOAD,

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fedrw._command.simulate import add_settings_flags, settings_of
+from fedrw._command.settings import add_settings_flags, settings_of
 from fedrw._federation import Federation, Member
 from psi import Certificate, InputError
 from psi._shared import Address, printable, terminal, write_file

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from fedrw._count import Records
 from fedrw._counts import Counts
 from fedrw._settings import Settings
-from fedrw._weights import NO_HARD, SCHEMES
+from fedrw._weights import COUNT, NO_HARD, SCHEMES, WEIGHT
 from psi import InputError
 from psi._shared import (
     Array,
@@ -20,8 +20,6 @@ from psi._shared import (
     write_json_lines,
     write_parquet,
 )
-
-COUNT, WEIGHT = "duplicate_count", "sample_weight"
 
 
 def add_output_flags(group: Any) -> None:

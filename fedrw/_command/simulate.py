@@ -8,31 +8,10 @@ from typing import Any
 
 from fedrw._command import report, samples, summary
 from fedrw._command.naming import name_files
-from fedrw._keys import MATCHES
-from fedrw._settings import MODES, PAIR_PROTOCOLS, Settings
+from fedrw._command.settings import add_settings_flags, settings_of
 from fedrw._simulate import run_all
 from psi import InputError
 from psi._shared import Drafts, open_table, options, require_not_input, terminal
-
-
-def add_settings_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("settings of the federation")
-    group.add_argument("--match", choices=MATCHES, default="exact", help="default: exact")
-    group.add_argument(
-        "--threshold", type=float, metavar="S", help="the similarity for near (default: 0.8)"
-    )
-    group.add_argument("--mode", choices=MODES, default="pairwise", help="default: pairwise")
-    group.add_argument(
-        "--key-holders",
-        type=lambda names: [name.strip() for name in names.split(",")],
-        metavar="A,B,...",
-        help="two or more parties, for anonymous mode (default: all)",
-    )
-    group.add_argument("--protocol", choices=PAIR_PROTOCOLS, default="auto", help="default: auto")
-
-
-def settings_of(flags: argparse.Namespace) -> Settings:
-    return Settings(flags.protocol, flags.mode, flags.match, flags.key_holders, flags.threshold)
 
 
 def register(commands: Any) -> None:

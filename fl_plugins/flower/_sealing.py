@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedrw import ProtocolError
+from fedrw._shared import shared_key
 
 SIGNED = b"fedrw/1/flower/offer\n"  # Keeps these signatures apart from the key's other uses.
 
@@ -39,10 +37,6 @@ class Offer(NamedTuple):
         raise ProtocolError("a party's offer is malformed")
 
 
-def public_key(secret: bytes) -> str:
-    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw().hex()
-
-
 class Channel:
     """From one party to another, for one count.
 
@@ -50,16 +44,10 @@ class Channel:
     """
 
     def __init__(self, secret: bytes, peer: Offer, author: Offer, reader: Offer) -> None:
-        try:
-            theirs = X25519PublicKey.from_public_bytes(bytes.fromhex(peer.key))
-            shared = X25519PrivateKey.from_private_bytes(secret).exchange(theirs)
-        except ValueError:
-            raise ProtocolError(f"party {peer.name}'s key is malformed, or of low order") from None
         self._author = author.name
         self._route = hashlib.sha256(author.write() + b"\n" + reader.write()).digest()
-        self._cipher = AESGCMSIV(
-            HKDF(SHA256(), 32, self._route, b"fedrw/1/flower/seal").derive(shared)
-        )
+        key = shared_key(secret, peer.name, peer.key, salt=self._route, info=b"fedrw/1/flower/seal")
+        self._cipher = AESGCMSIV(key)
 
     def seal(self, step: int, messages: Sequence[bytes], *, last: bool) -> bytes:
         """`last` says that no more envelopes will follow, so that a missing one is noticed."""

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fedrw import Counts, Party, ProtocolError
-from fedrw._shared import SeededParty, Settings
+from fedrw._shared import SeededParty, Settings, public_key
 from fl_plugins.flower._policy import Policy
 from fl_plugins.flower._records import Fields, addressed, many, one
-from fl_plugins.flower._sealing import Channel, Offer, public_key
+from fl_plugins.flower._sealing import Channel, Offer
 
 MAX_PAYLOAD = 2**28  # For one Flower message, which holds under 2^31 bytes.
 

@@ -9,7 +9,8 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from fedrw import Counts, InputError
-from fl_plugins._weights import COUNT, MISSING, WEIGHT, mean_row_weight
+from fedrw._shared import COUNT, WEIGHT
+from fl_plugins._weights import MISSING, mean_row_weight
 
 
 def _rows(dataset: Any, columns: list[str]) -> Iterator[dict[str, Any]]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedrw import InputError
-from fl_plugins._weights import WEIGHT
+from fedrw._shared import WEIGHT
 from fl_plugins.pytorch._terms import IGNORED, Terms, next_of, token_losses
 
 Inputs = dict[str, Any]

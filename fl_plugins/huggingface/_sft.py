@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from fedrw import InputError
-from fl_plugins._weights import WEIGHT, weight_of
+from fedrw._shared import WEIGHT
+from fl_plugins._weights import weight_of
 
 
 def weighted_loss(

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 from transformers import Trainer
 
 from fedrw import InputError
-from fl_plugins._weights import WEIGHT, require_options
+from fedrw._shared import WEIGHT
+from fl_plugins._weights import require_options
 from fl_plugins.huggingface import _checks, _sft
 from fl_plugins.huggingface._dataset import checked_mean, is_stream
 from fl_plugins.huggingface._objective import Objective, discover

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from fedrw import InputError
-from fl_plugins._weights import COUNT, WEIGHT, weight_of
+from fedrw._shared import COUNT, WEIGHT
+from fl_plugins._weights import weight_of
 from fl_plugins.pytorch._terms import IGNORED
 
 Rows = Sequence[Mapping[str, Any]]

@@ -15,7 +15,8 @@ from torch import Tensor, distributed
 from torch.nn import functional
 
 from fedrw import InputError
-from fl_plugins._weights import MISSING, ONE_SAMPLE, WEIGHT
+from fedrw._shared import WEIGHT
+from fl_plugins._weights import MISSING, ONE_SAMPLE
 
 IGNORED = -100
 

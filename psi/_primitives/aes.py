@@ -10,8 +10,8 @@ from psi._kernels.jit import Array
 _ZEROS = memoryview(bytes(2**18))
 
 
-def public_key(label: str, seed: bytes = b"") -> bytes:
-    """Keys with different labels or seeds are independent."""
+def known_key(label: str, seed: bytes = b"") -> bytes:
+    """No secret. Keys with different labels or seeds are independent."""
     return hashlib.sha256(b"psi/1/aes/" + label.encode() + b"\0" + seed).digest()[:16]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from psi._kernels import exconv
 from psi._kernels.jit import Array, spread
-from psi._primitives.aes import public_key, stream
+from psi._primitives.aes import known_key, stream
 
 PASSES = 2
 _CHUNK = 2**15  # Entries whose random words stay in the cache.
@@ -18,7 +18,7 @@ _FIRST = 28  # The first group of four entries that all have a whole window behi
 
 def _words(label: str, start: int, count: int) -> Array:
     """uint32 words of a fixed public stream. `start` is a multiple of 4."""
-    return stream(public_key(label), -(-count // 4), start // 4).view("<u4").reshape(-1)[:count]
+    return stream(known_key(label), -(-count // 4), start // 4).view("<u4").reshape(-1)[:count]
 
 
 def _convolve(x: Array, label: str) -> None:

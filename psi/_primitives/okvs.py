@@ -16,7 +16,7 @@ from psi._kernels import okvs as kernels
 from psi._kernels.gf128 import add_multiple
 from psi._kernels.jit import Array, frozen, spread
 from psi._primitives import elimination
-from psi._primitives.aes import Permutation, public_key
+from psi._primitives.aes import Permutation, known_key
 
 STATISTICAL_BITS = 40
 BIN_SIZE = 2**14
@@ -63,7 +63,7 @@ class Hashes:
 
     def __init__(self, seed: bytes) -> None:
         self._shorten, self._place, self.base, self.value = (
-            Permutation(public_key(label, seed)) for label in ("shorten", "place", "base", "value")
+            Permutation(known_key(label, seed)) for label in ("shorten", "place", "base", "value")
         )
 
     def shorten(self, digests: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from psi._kernels import ggm
 from psi._kernels.jit import Array, frozen, spread
-from psi._primitives.aes import Permutation, public_key
+from psi._primitives.aes import Permutation, known_key
 
 _BATCH = 2**17  # Leaves grown together: few calls to AES, on data that stays in the cache.
 
@@ -34,7 +34,7 @@ def _grow(
     paths = frozen(positions.astype(np.int64) >> np.array(shifts)[:, None])
 
     def work(part: slice) -> None:
-        left, right = (Permutation(public_key(side, run)) for side in ("left", "right"))
+        left, right = (Permutation(known_key(side, run)) for side in ("left", "right"))
         for start in range(part.start, part.stop, batch):
             some = slice(start, min(start + batch, part.stop))
             nodes = roots[some, None].copy()

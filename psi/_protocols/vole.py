@@ -20,7 +20,7 @@ from psi._kernels import tags
 from psi._kernels.gf128 import add_multiple
 from psi._kernels.jit import Array
 from psi._primitives import okvs, vole
-from psi._primitives.aes import public_key
+from psi._primitives.aes import known_key
 from psi._protocols import outcome
 from psi._protocols.plan import Run, Step, Steps, chunks, receive, send
 
@@ -30,7 +30,7 @@ _ATTEMPTS = 8  # Each fails with probability about 2^-40.
 
 
 def _tags(run: Run, shape: okvs.Shape, table: Array, delta: Array | None) -> None:
-    seed, h2 = run.memory.pop("seed").tobytes(), public_key("tag", run.id)
+    seed, h2 = run.memory.pop("seed").tobytes(), known_key("tag", run.id)
     blocks = okvs.decode(
         seed, table, shape, run.items.distinct, run.curve.threads, plus_value_times=delta, then=h2
     )

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import overload
 
-from psi._errors import Error, InputError, LinkError, ProtocolError
+from psi._errors import Error, InputError, LinkError, ProtocolError, require_seconds
 from psi._parties import Receiver, Sender
 from psi._result import Result
 from psi._transport.address import Address
 from psi._transport.identity import Certificate, Identity
 from psi._transport.link import Kind, Link
-from psi._transport.meeting import DEFAULT_SILENCE, Meeting, require_seconds
+from psi._transport.meeting import DEFAULT_SILENCE, Meeting
 
 DEFAULT_TIMEOUT = 600
 

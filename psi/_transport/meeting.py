@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import socket
 import ssl
 import threading
@@ -10,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Self
 
 from psi import _wire
-from psi._errors import Error, InputError, LinkError, ProtocolError
+from psi._errors import Error, LinkError, ProtocolError, require_seconds
 from psi._transport.address import Address
 from psi._transport.identity import Certificate, Identity, tls_context
 from psi._transport.link import FRAME, Kind, Link, describe, frame
@@ -19,15 +18,6 @@ _log = logging.getLogger("psi")
 _HANDSHAKE = 10.0  # Seconds.
 _PENDING = 64  # Unproven connections at a time; one more pushes out the oldest.
 DEFAULT_SILENCE = 60.0
-
-
-def require_seconds(name: str, value: object, least: float) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float)
-        or not least <= value <= math.inf
-    ):
-        raise InputError(f"{name} must be a number of seconds, at least {least:g}")
 
 
 def _exactly(connection: socket.socket, size: int) -> bytes:

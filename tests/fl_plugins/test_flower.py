@@ -11,6 +11,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 import fedrw
 import psi
+from fedrw._agreement import public_key
 from fedrw._command import main
 from fl_plugins import flower
 from fl_plugins.flower import _records, _sealing, _steps
@@ -190,7 +191,7 @@ def test_a_swapped_key_and_an_invented_node_are_caught(name, message):
     def tamper(_, fields):
         if fields["step"] == 1:
             forged = _sealing.Offer(
-                fields["count"], name, "pairwise", _sealing.public_key(bytes(32))
+                fields["count"], name, "pairwise", public_key(bytes(32))
             ).write()
             signature = psi.Identity.generate(name)._sign(_sealing.SIGNED + forged)
             fields["offers"] = [fields["offers"][0], forged, fields["offers"][2]]

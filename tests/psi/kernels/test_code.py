@@ -5,13 +5,13 @@ import random
 import pytest
 
 from psi._primitives import code
-from psi._primitives.aes import public_key
+from psi._primitives.aes import known_key
 from tests.psi.plain import blocks, numbers, times, words
 
 
 def convolved(x, label):
     x, size = list(x), len(x)
-    picks = words(public_key(label), size + 25)
+    picks = words(known_key(label), size + 25)
     for i in range(size):
         for step in range(1, 25):
             if picks[i + step] >> 24 - step & 1:
@@ -23,7 +23,7 @@ def convolved(x, label):
 
 def compressed(vector):
     half = len(vector) // 2
-    out, taps = vector[:half], words(public_key("expander"), 8 * half)
+    out, taps = vector[:half], words(known_key("expander"), 8 * half)
     source = convolved(convolved(vector[half:], "convolution 0"), "convolution 1")
     for i in range(half):
         for quarter in range(4):

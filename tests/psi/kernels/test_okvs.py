@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from psi._primitives import elimination, okvs
-from psi._primitives.aes import public_key
+from psi._primitives.aes import known_key
 from psi._primitives.okvs import Shape
 from tests.psi.plain import aes, blocks, numbers, times
 
@@ -20,8 +20,8 @@ def keys(count, seed=0):
 
 def hashes(seed, key):
     first, second = numbers(key)
-    short = aes(public_key("shorten", seed), first) ^ second
-    return [aes(public_key(label, seed), short) ^ short for label in ("place", "base", "value")]
+    short = aes(known_key("shorten", seed), first) ^ second
+    return [aes(known_key(label, seed), short) ^ short for label in ("place", "base", "value")]
 
 
 def row_times(entries, columns, r, sparse):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from psi._primitives import trees
-from psi._primitives.aes import public_key
+from psi._primitives.aes import known_key
 from tests.psi.plain import aes, blocks, numbers
 
 RUN = b"run"
@@ -15,7 +15,7 @@ RUN = b"run"
 def plain_leaves(root, count):
     level = [root]
     while len(level) < count:
-        level = [aes(public_key(side, RUN), x) ^ x for x in level for side in ("left", "right")]
+        level = [aes(known_key(side, RUN), x) ^ x for x in level for side in ("left", "right")]
     return level[:count]
 
 
