@@ -1,6 +1,7 @@
 """One run: a private count, FedAvg with the weights, and the measures of the model."""
 
 import argparse
+import gc
 import math
 import tempfile
 import time
@@ -112,6 +113,7 @@ class Lab:
                     total.add_(trained, alpha=weight)
                     trained.copy_(before)
                 weights += weight
+                gc.collect()  # A trainer is a cycle, and holds its optimizer's state.
             shared = [total.div_(weights) for total in sums]
             for parameter, average in zip(parameters, shared, strict=True):
                 parameter.copy_(average)
