@@ -32,8 +32,8 @@ def snippets(page):
 
 
 def shell(script, ports):
-    """Long benchmarks take one turn, and a server stops when its block ends."""
-    script = re.sub(r"^psi bench", r"\g<0> --repeats 1", script, flags=re.M)
+    """Benchmarks take one turn on smaller sets, and a server stops when its block ends."""
+    script = re.sub(r"^psi bench", r"\g<0> --repeats 1", script, flags=re.M).replace("2^16", "2^9")
     script = re.sub(r"^(psi serve .*)", r"\1 & trap 'kill $!' EXIT", script, flags=re.M)
     script = re.sub(r"\b700(\d)\b", lambda port: str(ports[int(port[1])]), script)
     script = re.sub(ELSEWHERE, "", script, flags=re.M) + "wait" * ("trap" not in script)

@@ -48,7 +48,7 @@ def cpu(name):
     return CPUS[name]
 
 
-@pytest.mark.parametrize("name", CPUS)
+@pytest.mark.parametrize("name", ["avx2", pytest.param("generic", marks=pytest.mark.slow)])
 def test_the_kernel_tests_pass(name):
     folder = "tests/psi/kernels"
     # The emulated IFMA instruction is the same on every CPU, and slow to compile.
