@@ -1,20 +1,21 @@
 """One real party of a federation."""
 
-import dataclasses
 import logging
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
 from fedrw._anonymous import DROPOUT
 from fedrw._counts import Counts
 from fedrw._federation import Federation, dials
+from fedrw._keys import iter_rows
 from fedrw._network import Network
 from fedrw._party import Party
 from fedrw._settings import line_digest
 from fedrw._state import State
-from psi import Identity, InputError, LinkError
+from psi import Identity, InputError, LinkError, ProtocolError
 from psi._shared import (
     DEFAULT_MAX_PEER_ITEMS,
     DEFAULT_SILENCE,
@@ -22,7 +23,9 @@ from psi._shared import (
     Address,
     Meeting,
     Progress,
+    RowError,
     StrPath,
+    is_missing,
     require_choice,
     require_seconds,
 )
@@ -30,15 +33,20 @@ from psi._shared import (
 DEFAULT_CONCURRENT = 2  # One pair computes while another waits for the network.
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Records:
-    """Rows made of several named columns. Parties with other names could never match them."""
+def _column_names(columns: Collection[str] | None) -> list[str]:
+    if columns is None:
+        return []
+    names = list(columns) if isinstance(columns, list | tuple | Set) else []
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < 2:
+        raise InputError("columns must list two or more names; for one, pass its values alone")
+    return sorted(set(names))
 
-    rows: Iterable[Any]
-    names: list[str]
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (dict(zip(self.names, values, strict=True)) for values in self.rows)
+def _records(rows: Iterable[Any], columns: Set[str]) -> Iterator[Any]:
+    for index, row in enumerate(iter_rows(rows)):
+        if not (row.keys() <= columns if isinstance(row, Mapping) else is_missing(row)):
+            raise RowError(index, "is not a dict of the given columns alone")
+        yield row
 
 
 def count(
@@ -46,6 +54,7 @@ def count(
     *,
     federation: StrPath,
     identity: StrPath | Identity,
+    columns: Collection[str] | None = None,
     state: StrPath | None = None,
     allow_missing: bool = False,
     bind: str | int | None = None,
@@ -57,7 +66,12 @@ def count(
     backend: str | None = None,
     progress: Progress | None = None,
 ) -> Counts:
-    """Count with the other parties of a federation file, over TLS. See docs/network.md."""
+    """Count with the other parties of a federation file, over TLS. See docs/network.md.
+
+    `columns` names the keys of rows that are dicts, as several `--column` do. Parties with other
+    names could never match, so all must give the same.
+    """
+    names = _column_names(columns)
     require_choice("allow_missing", allow_missing, (False, True))
     require_seconds("timeout", timeout, 0)
     listed = Federation.load(federation)
@@ -71,7 +85,7 @@ def count(
     peers = {member.name: member for member in listed.members if member is not us}
     meeting = Meeting(us.name, key, {name: p.certificate for name, p in peers.items()}, silence)
     party = Party(
-        texts,
+        _records(texts, set(names)) if names else texts,
         name=us.name,
         parties=[us.name, *peers],
         max_concurrent=max_concurrent,
@@ -82,10 +96,9 @@ def count(
         **listed.settings.fields(),
     )
     logging.getLogger("fedrw").info("Party %s of federation %s", us.name, listed.roll[:32])
-    columns = sorted(texts.names) if isinstance(texts, Records) else []
     terms = listed.settings.terms(party._plan.parties) | {
         "parties": listed.roll,
-        "columns": line_digest(*columns),
+        "columns": line_digest(*names),
     }
     folder = None if state is None else Path(state)
     saved = State(folder, us, listed.settings, party._samples.items)
@@ -103,6 +116,11 @@ def count(
             network.run(timeout)
         except LinkError as error:
             raise LinkError(f"{error}; {DROPOUT}" if anonymous else str(error)) from None
+        except ProtocolError as error:
+            if re.search("disagree on .*columns", str(error)):
+                advice = "all must name the same ones, with --column or in Python with columns="
+                raise ProtocolError(f"{error}; {advice}") from None
+            raise
     if missing := party.result.missing:
         warnings.warn(f"the counts are partial: they leave out {', '.join(missing)}", stacklevel=2)
     return party.result

@@ -49,6 +49,8 @@ class Federation:
             raise InputError("two parties have the same certificate; each needs its own")
         if len(set(addresses)) < len(addresses) or not all(address.port for address in addresses):
             raise InputError("each address must be a different one, with a port above 0")
+        if any(address.host in ("0.0.0.0", "::") for address in addresses):
+            raise InputError("an address must be one that peers can call; 0.0.0.0 is for --bind")
 
     def require_reachable(self) -> None:
         hidden = [member.name for member in self.members if not member.address]

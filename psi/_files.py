@@ -31,6 +31,8 @@ class Drafts:
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise InputError(f"{path} is not a regular file; choose another name")
+        if not target.parent.is_dir():
+            raise InputError(f"{path}: no such folder; make it first")
         staged = target.with_name(f".{secrets.token_hex(8)}.part")
         try:
             descriptor = os.open(target.parent, os.O_TMPFILE | os.O_WRONLY, mode)

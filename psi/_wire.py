@@ -50,7 +50,7 @@ def require_kinds(fields: Mapping[str, Any], kinds: Mapping[str, Any]) -> None:
 
 
 def require_agreement(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> None:
-    """Name every setting that differs. A peer's value is shown only if it is a plain word."""
+    """Name the settings that differ. A peer's value is shown only if it is a plain word."""
 
     def describe(name: str) -> str:
         values = ours.get(name), theirs.get(name)
@@ -60,8 +60,10 @@ def require_agreement(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Non
         )
         return f"{name} ({values[0]!r} here, {values[1]!r} at the peer)" if plain else name
 
-    if differing := [describe(name) for name in ours if ours[name] != theirs.get(name)]:
-        raise ProtocolError(f"the two sides disagree on {' and '.join(differing)}")
+    if differing := [name for name in ours if ours[name] != theirs.get(name)]:
+        # Those that the peer lacks follow from another, as a threshold does from near matching.
+        causes = [name for name in differing if name in theirs] or differing
+        raise ProtocolError(f"the two sides disagree on {' and '.join(map(describe, causes))}")
 
 
 @dataclass(frozen=True)

@@ -66,14 +66,16 @@ def _run(flags: argparse.Namespace) -> None:
             f"{flags.out}: the suffix is not that of the output; use .jsonl or .parquet"
         )
     parquet = named == "parquet" if named else samples.wants_parquet(table, flags)
+    columns = options.columns_of(flags)
     with Drafts() as drafts, terminal.progress_bar("Counting") as progress:
         out = drafts.open(flags.out, table.mode)
         page = report.start(flags, drafts, inputs, [flags.out])
         with table.locating():
             counts = count(
-                samples.read(table, options.columns_of(flags)),
+                samples.read(table, columns),
                 federation=flags.federation,
                 identity=flags.identity,
+                columns=samples.record_keys(columns),
                 state=flags.state,
                 allow_missing=flags.allow_missing,
                 bind=flags.bind,
@@ -92,6 +94,6 @@ def _run(flags: argparse.Namespace) -> None:
         )
         found = summary.whole([ours], listed.settings, flags.scheme, simulated=False)
         if page:
-            again = {counts.name: samples.read(table, options.columns_of(flags))}
+            again = {counts.name: samples.read(table, columns)}
             report.write(flags, page, found, again)
     summary.show(found, flags)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fedrw._count import Records
 from fedrw._counts import Counts
 from fedrw._settings import Settings
 from fedrw._weights import COUNT, NO_HARD, SCHEMES, WEIGHT
@@ -42,11 +41,15 @@ def wants_parquet(table: Table, flags: argparse.Namespace) -> bool:
     return bool(flags.parquet) or table.format == "parquet"
 
 
+def record_keys(columns: Sequence[str]) -> list[str] | None:
+    return list(map(fold, columns)) if len(columns) > 1 else None
+
+
 def read(table: Table, wanted: Sequence[str], labels: Sequence[str] = ()) -> Iterable[Any]:
-    """One column's values, or a record of several, whatever order they were named in."""
-    columns = table.select(wanted)
-    cells = table.cells(columns, reserved=(COUNT, WEIGHT))
-    return cells if len(columns) == 1 else Records(cells, list(map(fold, labels or columns)))
+    """One column's values, or a record of several, whose keys are `labels` or their names."""
+    cells = table.cells(table.select(wanted), reserved=(COUNT, WEIGHT))
+    names = record_keys(labels or wanted)
+    return cells if names is None else (dict(zip(names, row, strict=True)) for row in cells)
 
 
 def write(

@@ -2,7 +2,8 @@
 
 import argparse
 import contextlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from fedrw._command.naming import name_files
 from fedrw._command.settings import add_settings_flags, settings_of
 from fedrw._simulate import run_all
 from psi import InputError
-from psi._shared import Drafts, open_table, options, require_not_input, terminal
+from psi._shared import Drafts, format_of, open_table, options, require_not_input, terminal
 
 
 def register(commands: Any) -> None:
@@ -19,7 +20,9 @@ def register(commands: Any) -> None:
     parser = commands.add_parser("simulate", help=about, description=about)
     parser.add_argument("files", nargs="+", metavar="[NAME=]FILE", help="one for each party")
     group = parser.add_argument_group("output")
-    group.add_argument("--out", required=True, type=Path, metavar="DIR", help="gets NAME.jsonl")
+    group.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="gets NAME.jsonl or NAME.parquet"
+    )
     samples.add_output_flags(group)
     add_settings_flags(parser)
     options.add_table_flags(parser, per_party=True)
@@ -33,6 +36,8 @@ def _folder(path: Path) -> Iterator[None]:
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
     if not made and not path.is_dir():
         raise InputError(f"{path}: --out must be a folder, and this is a file")
+    if made and format_of(path):
+        raise InputError(f"{path}: --out must be a folder, which gets a file for each party")
     try:
         path.mkdir(parents=True, exist_ok=True)
         yield
@@ -41,6 +46,20 @@ def _folder(path: Path) -> Iterator[None]:
             for folder in made:
                 folder.rmdir()
         raise
+
+
+def _common_labels(columns: Sequence[Sequence[str]]) -> Sequence[str]:
+    """Nothing if the parties' columns correspond by name; otherwise they do by order."""
+    if len({max(len(names), 1) for names in columns}) > 1:
+        raise InputError("every party needs the same number of --column, or nothing could match")
+    if len({frozenset(samples.record_keys(names) or ()) for names in columns}) == 1:
+        return ()
+    warnings.warn(
+        "the parties' columns differ in name, so they are paired in the order given; "
+        "`fedrw count` needs the same names",
+        stacklevel=1,
+    )
+    return columns[0]
 
 
 def _run(flags: argparse.Namespace) -> None:
@@ -56,9 +75,7 @@ def _run(flags: argparse.Namespace) -> None:
     for output in outputs.values():
         require_not_input(output, paths.values())
     columns = {name: options.columns_of(flags, name, list(paths)) for name in paths}
-    if len({max(len(names), 1) for names in columns.values()}) > 1:
-        raise InputError("every party needs the same number of --column, or nothing could match")
-    labels = next(iter(columns.values()))  # Parties' columns correspond by their order.
+    labels = _common_labels(list(columns.values()))
     rows = {name: samples.read(table, columns[name], labels) for name, table in tables.items()}
     with _folder(flags.out), Drafts() as drafts, terminal.progress_bar("Counting") as progress:
         page = report.start(flags, drafts, paths.values(), outputs.values())

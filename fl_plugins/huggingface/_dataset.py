@@ -39,7 +39,7 @@ def add_weights(
         )
     if not isinstance(counts, Counts):
         raise InputError("counts must be one party's fedrw.Counts")
-    columns = [column] if isinstance(column, str) else list(column)
+    columns = [column] if isinstance(column, str) else list(column or ())
     if not columns or not set(columns) <= set(dataset.column_names):
         raise InputError(f"column must name the counted ones among {dataset.column_names}")
     if taken := {WEIGHT, COUNT}.intersection(dataset.column_names):

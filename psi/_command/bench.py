@@ -38,7 +38,12 @@ def register(commands: Any) -> None:
         "--kernel", choices=("all", *KERNELS), **several, help="time these, not the protocols"
     )
     group = parser.add_argument_group("how")
-    group.add_argument("--reveal", choices=REVEALS, default="items")
+    group.add_argument(
+        "--reveal",
+        choices=REVEALS,
+        default="items",
+        help="what the receiver learns (default: items)",
+    )
     group.add_argument("--repeats", type=int, default=5, metavar="N", help="default: 5")
     group.add_argument("--threads", type=int, metavar="N", help="default: all; for kernels, 1")
     group.add_argument(
@@ -48,9 +53,9 @@ def register(commands: Any) -> None:
         help="lan: 1 Gbit/s, 0.2 ms; wan: 100 Mbit/s, 80 ms",
     )
     group.add_argument("--bandwidth", type=float, metavar="MBIT", help="each way")
-    group.add_argument("--round-trip", type=float, metavar="MS")
+    group.add_argument("--round-trip", type=float, metavar="MS", help="of the simulated link")
     group = parser.add_argument_group("output")
-    group.add_argument("--json", type=Path, metavar="FILE")
+    group.add_argument("--json", type=Path, metavar="FILE", help="gets the rows")
     group.add_argument("--plot", type=Path, metavar="FILE", help=".png, .svg or .pdf")
     parser.set_defaults(run=_run)
 

@@ -44,10 +44,20 @@ def register(commands: Any) -> None:
         )
         group.add_argument("--json", action="store_true", help="print the summary as JSON")
         group = parser.add_argument_group("settings that both sides must share")
-        group.add_argument("--reveal", choices=("items", "size"), default="items")
+        group.add_argument(
+            "--reveal",
+            choices=("items", "size"),
+            default="items",
+            help="the matching rows (default), or only their number",
+        )
         group.add_argument("--both", action="store_true", help="the sender learns the result too")
         keys.add_cleaning_flags(group)
-        group.add_argument("--protocol", choices=("auto", *PROTOCOLS), default="auto")
+        group.add_argument(
+            "--protocol",
+            choices=("auto", *PROTOCOLS),
+            default="auto",
+            help="default: auto, by the sizes",
+        )
         options.add_table_flags(parser)
         options.add_machine_flags(parser)
         parser.set_defaults(run=_run, listens=name == "listen")

@@ -35,6 +35,8 @@ def format_of(path: Path) -> str | None:
 def open_table(path: Path, dialect: Dialect) -> Table:
     if not path.exists():
         raise InputError(f"{path}: no such file; check the path")
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder; name one file, and join shards first")
     if not path.is_file():
         raise InputError(f"{path}: not a regular file; name a file, which can be read twice")
     if not (format_ := dialect.format or format_of(path)):

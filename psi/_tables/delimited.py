@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,11 @@ from psi._tables.table import Record, is_plain_name
 from psi._tables.text import Row, TextTable
 
 _BLOCK = 2**15  # Characters. Few enough rows that the garbage collector stays idle.
+# What pandas makes of other types in a CSV file. As text they match nothing from another format.
+_RETYPED = {
+    r"-?\d+\.0": 'whole numbers written as 1.0, which is not 1; in pandas, use astype("Int64")',
+    r"(?s)\[\{['\"].*\}\]": "records, which are only text here; use JSON Lines or Parquet",
+}
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ def _one_row_a_line(lines: list[str], header: _Header, first: int) -> _Block | N
 
 
 class Delimited(TextTable):
+    _looked = False  # At the types of the cells, which a second reading need not do.
     _no_column_hint = (
         ", pass --skip-rows if a title lies above the header, --delimiter if it is unusual, "
         "or --format txt if the file is one column with no header"
@@ -200,10 +207,24 @@ class Delimited(TextTable):
             return iter(())
         self._refuse(self._header.names, reserved, self._header.lines)
         places, width = list(map(self._header.names.index, columns)), len(self._header.names)
+        picked: Iterator[list[list[str]]]
         picked = ([block.cells[place::width] for place in places] for block in self._blocks())
+        if not self._looked:
+            self._looked, picked = True, self._warning_of_types(columns, picked)
         return itertools.chain.from_iterable(
             values[0] if len(values) == 1 else zip(*values, strict=True) for values in picked
         )
+
+    def _warning_of_types(
+        self, columns: Sequence[str], blocks: Iterator[list[list[str]]]
+    ) -> Iterator[list[list[str]]]:
+        for first in itertools.islice(blocks, 1):
+            for name, cells in zip(columns, first, strict=True):
+                for form, what in _RETYPED.items():
+                    if any(cells) and all(re.fullmatch(form, c) for c in filter(None, cells)):
+                        warnings.warn(f"{self.path}: column {name!r} holds {what}", stacklevel=1)
+            yield first
+        yield from blocks
 
     def records(self) -> Iterator[Record]:
         names = self._header.names if self._header else []

@@ -29,6 +29,18 @@ def _exactly(connection: socket.socket, size: int) -> bytes:
     return data
 
 
+def _is_silent(connection: socket.socket) -> bool:
+    """A plain listener speaks first, where one that expects TLS waits for the caller."""
+    connection.settimeout(_HANDSHAKE / 4)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except TimeoutError:
+        return True
+    finally:
+        connection.settimeout(_HANDSHAKE)
+    return False
+
+
 class Meeting:
     """Gathers one link to each of `peers`, in the background. With no identity it is plain text."""
 
@@ -94,7 +106,11 @@ class Meeting:
         """A peer's name follows from its certificate alone, never from what it says."""
         if not isinstance(connection, ssl.SSLSocket):
             return expected[0]
-        connection.do_handshake()
+        try:
+            connection.do_handshake()
+        except TimeoutError:
+            hint = "; it may be set to plaintext" * connection.server_side
+            raise TimeoutError(f"it did not start TLS in time{hint}") from None
         shown = connection.getpeercert(binary_form=True)
         for name in expected:
             if (pin := self._peers[name]) and pin._der == shown:
@@ -194,6 +210,8 @@ class Meeting:
                         raise ConnectionRefusedError("connection refused")
                     connection = cleanup.enter_context(self._wrap(raw, context, server=False))
                     self._identify(connection, [peer])
+                    if not context and _is_silent(connection):
+                        _log.warning("%s says nothing. It may expect TLS, not plaintext.", address)
                     self._hear(connection, peer)
                     self._greet(connection, peer)
                     self._arrive(peer, connection)

@@ -231,7 +231,23 @@ def test_different_columns_stop_both(federation):
         write_jsonl(Path(f"{name}.jsonl"), [{"text": "x", name: "y"}])
     for command in [federation.start(name, f"--column text --column {name}") for name in "ab"]:
         assert command.wait() == 3
-        assert "disagree on columns" in command.err
+        assert "disagree on columns; all must name the same" in command.err
+
+
+def test_python_counts_dicts_with_a_command_of_several_columns(federation):
+    federation.join("ab")
+    write_jsonl(Path("b.jsonl"), [{"Title": "t", "text": "x", "id": 1}])
+    ours = {"federation": "federation.toml", "identity": "a.key", "columns": ["title", "text"]}
+    for rows in ["x"], [{"title": "t", "text": "x", "id": 1}]:
+        with pytest.raises(fedrw.InputError, match="index 0 is not a dict of the given columns"):
+            fedrw.count(rows, **ours)
+    for columns in "text", ["text"], [1, 2]:
+        with pytest.raises(fedrw.InputError, match="two or more names"):
+            fedrw.count([], **ours | {"columns": columns})
+    command = federation.start("b", "--column text --column Title")
+    counts = fedrw.count([{"title": "t", "text": "x"}, {"text": "x"}], **ours)
+    command.succeeds()
+    assert counts.total.tolist() == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -112,9 +112,7 @@ def test_a_party_is_saved_and_loaded_at_every_step(mode):
 
 def test_the_first_message_has_every_parameter():
     def greet(**options):
-        return fedrw.Party(
-            ["x"], name=options.pop("name"), parties=["a", "b"], match="near", **options
-        )
+        return fedrw.Party(["x"], parties=["a", "b"], **{"match": "near"} | options)
 
     _, first = next(greet(name="a").outgoing())
     terms = {"threshold": 0.8, "shingle": 5, "hashes": 128, "bands": 16, "band_size": 8}
@@ -122,6 +120,9 @@ def test_the_first_message_has_every_parameter():
     greet(name="b", threshold=0.8).receive("a", first)
     with pytest.raises(fedrw.ProtocolError, match=r"threshold \(0.81 here, 0.8 at the peer"):
         greet(name="b", threshold=0.81).receive("a", first)
+    _, exact = next(greet(name="a", match="exact").outgoing())
+    with pytest.raises(fedrw.ProtocolError, match=r"match \('near' here, 'exact' at the peer\)$"):
+        greet(name="b").receive("a", exact)
 
 
 @pytest.mark.parametrize("threshold", [0, -1, 80, float("nan"), "0.8", True])

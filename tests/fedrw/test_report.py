@@ -127,7 +127,7 @@ def test_without_samples_and_in_anonymous_mode_with_near_matching():
     [
         (["--report", "a.jsonl"], "must end in .html"),
         (["--report", "link.html"], "overwrite an input; choose another --report"),
-        (["--report", "no/r.html"], "no/r.html: No such file"),
+        (["--report", "no/r.html"], "no/r.html: no such folder"),
         (["--no-samples"], "goes with --report"),
         (["--report", "r.html", "--match", "near", "--scheme", "hard"], "without near"),
         (["--report", "r.html", "--threshold", "0.7"], "for match='near'"),
@@ -135,6 +135,6 @@ def test_without_samples_and_in_anonymous_mode_with_near_matching():
 )
 def test_a_bad_flag_writes_nothing(flags, message, capsys):
     Path("link.html").symlink_to("a.jsonl")
-    assert main(["simulate", "a.jsonl", "b.jsonl", "--out", "out", *flags]) in (1, 2)
+    assert main(["simulate", "a.jsonl", "b.jsonl", "--out", "out", *flags]) == 2
     assert message in capsys.readouterr().err
     assert sorted(os.listdir()) == ["a.jsonl", "b.jsonl", "c.jsonl", "link.html"]

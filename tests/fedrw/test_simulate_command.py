@@ -92,6 +92,35 @@ def test_several_columns_match_across_formats():
     assert counts("a") == [2, 1, 2]
 
 
+def test_columns_pair_by_name_and_only_failing_that_by_order(capsys):
+    Path("a.csv").write_text("q,a\nx,y\n")
+    Path("c.csv").write_text("Q,A,p,r\nx,y,x,y\n")
+    ours = "a.csv c.csv --column a=q --column a=a"
+    assert simulate(*f"{ours} --column c=A --column c=Q".split()) == 0
+    assert counts("a") == [2]
+    assert "warning" not in capsys.readouterr().err
+    assert simulate(*f"{ours} --column c=p --column c=r".split()) == 0
+    assert counts("a") == [2]
+    assert "paired in the order given" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("cells", "warning"),
+    [
+        (["1001.0", "", "-7.0"], "whole numbers written as 1.0"),
+        (["[{'role': 'user', 'content': 'a\nb'}]"], "records, which are only text"),
+        (["1.0", "1.5"], ""),
+        (["[1] A footnote"], ""),
+    ],
+)
+def test_cells_that_lost_their_type_get_one_warning(capsys, cells, warning):
+    Path("a.csv").write_text("n,text\n" + "".join(f'1,"{cell}"\n' for cell in cells))
+    assert simulate("a.csv", "b.jsonl", "--report", "r.html") == 0
+    printed = capsys.readouterr().err
+    assert printed.count(f"a.csv: column 'text' holds {warning}") == bool(warning)
+    assert cells[0] not in printed.replace("written as 1.0", "")
+
+
 def test_an_encoding_for_one_party():
     Path("a.txt").write_text("é\n", encoding="cp1252")
     Path("c.txt").write_text("É\n", encoding="utf-8")
@@ -127,6 +156,9 @@ def test_party_names():
         ("", "x=a.jsonl x=b.jsonl", "two parties are named x"),
         ("", "a.jsonl b.jsonl --out .", "a.jsonl: the output would overwrite an input"),
         ("", "a.jsonl b.jsonl --out a.jsonl", "must be a folder"),
+        ("", "a.jsonl b.jsonl --out new.jsonl", "must be a folder"),
+        ("", "a=. b.jsonl", "this is a folder"),
+        ('{"q": "x", "a": "y"}', "a.jsonl b.jsonl --column a=q,a", "repeat --column"),
         ("", "a.jsonl b.jsonl --scheme x", "--scheme"),
         ("", "a.jsonl b.jsonl --encoding x", "--encoding x is unknown"),
         ("", "a.jsonl b.jsonl --encoding z=utf-8", "the parties are a, b"),

@@ -60,8 +60,9 @@ def test_the_wrong_things(dataset, counts):
         add_weights(datasets.DatasetDict(train=dataset), counts)
     with pytest.raises(fedrw.InputError, match="one party's"):
         add_weights(dataset, [counts])
-    with pytest.raises(fedrw.InputError, match="column must name"):
-        add_weights(dataset, counts, column="body")
+    for column in "body", None:
+        with pytest.raises(fedrw.InputError, match="column must name"):
+            add_weights(dataset, counts, column=column)
 
 
 @pytest.mark.parametrize("streaming", [False, True])

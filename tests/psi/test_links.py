@@ -60,6 +60,16 @@ def test_plain_text_must_be_asked_for(pool):
     assert ask(address, plaintext=True) == ["y"]
 
 
+def test_a_plain_caller_and_a_tls_listener_are_both_told(pool, monkeypatch, caplog):
+    monkeypatch.setattr(meeting, "_HANDSHAKE", 1.0)
+    address, _ = serve(pool)
+    with pytest.raises(psi.LinkError, match="no link"):
+        ask(address, plaintext=True, timeout=3)
+    assert "It may expect TLS" in caplog.text
+    assert "may be set to plaintext" in caplog.text
+    assert ask(address) == ["y"]
+
+
 def test_a_link_carries_several_runs(pool):
     address, sender = serve(
         pool, lambda link: [psi.run(psi.Sender(range(n)), link) for n in (0, 3, 5)]
