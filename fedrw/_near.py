@@ -20,7 +20,8 @@ class Bands(NamedTuple):
     def at(cls, threshold: object) -> Self:
         """The longest that still find 90% of the pairs with this similarity."""
         if isinstance(threshold, numbers.Real) and not isinstance(threshold, bool):
-            for size in range(minhash.HASHES, 0, -1) if 0.02 <= float(threshold) <= 1 else ():
+            usable = threshold <= 1 and not threshold < 0.02  # float() fails on a huge int.
+            for size in range(minhash.HASHES, 0, -1) if usable else ():
                 if (bands := cls(minhash.HASHES // size, size)).chance(float(threshold)) >= _RECALL:
                     return bands
         raise InputError("threshold must be a similarity from 0.02 to 1, such as 0.8")

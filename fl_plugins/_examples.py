@@ -1,5 +1,6 @@
 """A client's rows for the query-only methods: checked, and with copies merged."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -36,8 +37,9 @@ def as_label(value: object) -> Label:
     """None for what is neither text nor a finite number."""
     if isinstance(value, str):
         return exact_text(value) or None
-    if isinstance(value, numbers.Real) and math.isfinite(value):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    with contextlib.suppress(OverflowError):  # An int may be too large for a float.
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
     return None
 
 

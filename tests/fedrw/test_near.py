@@ -125,7 +125,9 @@ def test_the_first_message_has_every_parameter():
         greet(name="b").receive("a", exact)
 
 
-@pytest.mark.parametrize("threshold", [0, -1, 80, float("nan"), "0.8", True])
+@pytest.mark.parametrize(
+    "threshold", [0, -1, 80, pytest.param(10**400, id="huge"), float("nan"), "0.8", True]
+)
 def test_a_threshold_is_a_similarity(threshold):
     with pytest.raises(fedrw.InputError, match="threshold must be"):
         totals([], [], threshold=threshold)

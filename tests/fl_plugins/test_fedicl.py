@@ -206,6 +206,7 @@ def test_the_default_embedding_finds_a_paraphrase():
         ({"aggregate": "mean"}, "choices go with"),
         ({"variant": "ub"}, "variant must be"),
         ({"initial": ["bad"]}, "initial must"),
+        ({"initial": [10**400] * 4}, "initial must"),
         ({"initial": ["secret"] * 4}, "initial must"),
         ({"embed": lambda texts: [[np.nan]] * len(texts)}, "finite vector"),
         ({"neighbours": 0}, "neighbours must"),
