@@ -71,7 +71,7 @@ class Federation:
             if not isinstance(entries := table.pop("party", None), list):
                 raise InputError("it lists no [[party]]; write it with `fedrw federation`")
             return cls(Settings(**table), tuple(_member(e, Path(path).parent) for e in entries))
-        except (tomllib.TOMLDecodeError, RecursionError, InputError) as error:
+        except (ValueError, RecursionError, InputError) as error:  # An int may be too long, too.
             raise InputError(f"{path}: {error}") from None
 
     def toml(self) -> str:

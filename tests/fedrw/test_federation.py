@@ -56,6 +56,7 @@ def test_a_file_typed_by_hand(encoding):
         ("b.crt", "b.key", "private key"),
         ("b.crt", "c.crt", "does not list this certificate of b"),
         (":7000", "", "HOST:PORT"),
+        pytest.param('"normalized"', "9" * 5000, "f.toml: .*digits", id="a long number"),
         ("[::1]", "0.0.0.0", "one that peers can call"),
         ('address = "[::1]:7000"', "", "cannot reach each other"),
     ],

@@ -26,14 +26,15 @@ class Hashing:
     def score(self, prompts, choices, soft_prompt=None):
         self._note(prompts)
         scores = [
-            [-zlib.crc32(f"{c}{p}".encode()) % 1009 / 300 - 4 for c in choices] for p in prompts
+            [-zlib.crc32(f"{c}{p}".encode(errors="replace")) % 1009 / 300 - 4 for c in choices]
+            for p in prompts
         ]
         tilt = 0 if soft_prompt is None else np.tanh(soft_prompt.sum()) * np.arange(len(choices))
         return np.array(scores) - tilt
 
     def generate(self, prompts):
         self._note(prompts)
-        return [f"reply {zlib.crc32(prompt.encode()) % 7}" for prompt in prompts]
+        return [f"reply {zlib.crc32(prompt.encode(errors='replace')) % 7}" for prompt in prompts]
 
 
 def letters(texts):
