@@ -1,9 +1,9 @@
 """What the server and the clients agree on, and the loss of a prompt."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from sys import float_info
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ _COUNTS = {
     "dimension": 2,
     "seed": 0,
 }
+# A node takes its task from the server, and repeated queries cost nothing, so no budget stops them.
+_MOST = {"prompt_length": 1000, "samples": 1000, "local_steps": 1000, "dimension": 5000}
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,11 @@ class Task:
         require_choice("method", self.method, ("gumbel", "bdpl", "cma"))
         for name, least in _COUNTS.items():
             require_count(name, getattr(self, name), least=least)
+        for name, most in _MOST.items():
+            if getattr(self, name) > most:
+                raise InputError(f"{name} must be at most {most:,}")
         for name in "learning_rate", "temperature":
-            if not isinstance(v := getattr(self, name), int | float) or not 0 < v < math.inf:
+            if not isinstance(v := getattr(self, name), int | float) or not 0 < v <= float_info.max:
                 raise InputError(f"{name} must be a positive number")
         if len(self._positions) < len(texts("labels", self.labels, least=2)):
             raise InputError("two labels are the same")

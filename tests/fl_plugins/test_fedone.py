@@ -271,6 +271,8 @@ def test_a_long_run_shows_its_progress(monkeypatch, capsys):
         ({"method": "sgd"}, "method must be"),
         ({"active": 4}, "there are 3 clients"),
         ({"samples": 1}, "samples must be"),
+        ({"local_steps": 2**32}, "local_steps must be at most 1,000"),
+        ({"learning_rate": 10**400}, "learning_rate must be"),
         ({"learning_rate": 0}, "positive"),
         ({"budget": -1}, "budget must be"),
         ({"model": [toys.Hashing()] * 2}, "one for each client"),
