@@ -210,7 +210,9 @@ class Delimited(TextTable):
         picked: Iterator[list[list[str]]]
         picked = ([block.cells[place::width] for place in places] for block in self._blocks())
         if not self._looked:
-            self._looked, picked = True, self._warning_of_types(columns, picked)
+            # A lone name may be the first row of a file that has no header.
+            shown = [f"column {name!r}" if width > 1 else "its column" for name in columns]
+            self._looked, picked = True, self._warning_of_types(shown, picked)
         return itertools.chain.from_iterable(
             values[0] if len(values) == 1 else zip(*values, strict=True) for values in picked
         )
@@ -219,10 +221,10 @@ class Delimited(TextTable):
         self, columns: Sequence[str], blocks: Iterator[list[list[str]]]
     ) -> Iterator[list[list[str]]]:
         for first in itertools.islice(blocks, 1):
-            for name, cells in zip(columns, first, strict=True):
+            for column, cells in zip(columns, first, strict=True):
                 for form, what in _RETYPED.items():
                     if any(cells) and all(re.fullmatch(form, c) for c in filter(None, cells)):
-                        warnings.warn(f"{self.path}: column {name!r} holds {what}", stacklevel=1)
+                        warnings.warn(f"{self.path}: {column} holds {what}", stacklevel=1)
             yield first
         yield from blocks
 

@@ -94,13 +94,9 @@ class Table(ABC):
         found = [n for n in names if n == wanted] or [n for n in names if fold(n) == fold(wanted)]
         if len(found) > 1:
             raise self.error(f"several columns are named {wanted!r}; rename all but one")
-        if (
-            not found
-            and "," in wanted
-            and set(map(fold, wanted.split(","))) <= set(map(fold, names))
-        ):
-            raise self.error(f"no column {wanted!r}; repeat --column for each of several")
         if not found:
+            if set(map(fold, wanted.split(","))) <= set(map(fold, names)):
+                raise self.error(f"no column {wanted!r}; repeat --column for each of several")
             shown = len(names) > 1 and all(map(is_plain_name, names))
             alone = f" (as {self._dialect.scope}VALUE for this file alone)" * bool(
                 self._dialect.scope

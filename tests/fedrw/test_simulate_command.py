@@ -121,6 +121,14 @@ def test_cells_that_lost_their_type_get_one_warning(capsys, cells, warning):
     assert cells[0] not in printed.replace("written as 1.0", "")
 
 
+def test_that_warning_does_not_show_a_lone_name_which_may_be_a_row(capsys):
+    Path("a.csv").write_text("secret\n7.0\n")
+    assert simulate("a.csv", "b.jsonl") == 0
+    printed = capsys.readouterr().err
+    assert "whole numbers written as 1.0" in printed
+    assert "secret" not in printed
+
+
 def test_an_encoding_for_one_party():
     Path("a.txt").write_text("é\n", encoding="cp1252")
     Path("c.txt").write_text("É\n", encoding="utf-8")
