@@ -120,7 +120,7 @@ def test_stray_quotes_in_a_tsv_do_not_swallow_rows(table):
         ("a.json", '[{"text": "secret"},\n', "expected one array"),
         ("a.json", '{"text": {"0": "secret", "1": "b"}}', "one object, not an array"),
         ("a.csv.gz", "text\nsecret\n", "not gzip"),
-        ("a.csv.gz", gzip.compress(CSV.encode())[:-9], "cut short"),
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "cut short"),
         ("a.parquet", "text\nsecret\n", "not Parquet"),
     ],
     ids=lambda value: str(value)[:30],
