@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba import extending
-from numba.core import codegen, event
+from numba.core import caching, codegen, event
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
@@ -47,6 +47,16 @@ def _source_stamp() -> str:
     return stamp + "checked" * bool(numba.config.BOUNDSCHECK)  # The cache would mix the two.
 
 
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without numba's `refresh`, which would be a third of a short run.
+
+    That imports the compiler's whole library, and SciPy, and starts a runtime that no kernel uses.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return super().load_overload(signature, context.subtarget(refresh=lambda: None))
+
+
 def _compiled(function: _Function, *, nogil: bool) -> _Function:
     # numba's cache misses a change in another file, so its name covers the whole package.
     function.__qualname__ += f"_{_source_stamp()}"
@@ -54,7 +64,7 @@ def _compiled(function: _Function, *, nogil: bool) -> _Function:
     options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(nogil=nogil, **options)(function)
     with contextlib.suppress(RuntimeError):  # Nowhere is writable: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return cast(_Function, compiled)
 
 

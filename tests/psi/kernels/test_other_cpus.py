@@ -31,6 +31,15 @@ for kernel in [k for k in gc.get_objects() if type(k) is numba.core.registry.CPU
         print(*kernel.inspect_asm().values())
 print("default", psi.backend())
 """
+EVERY_KERNEL = """
+import sys, fedrw, psi
+for protocol in "ecdh", "oprf", "vole":
+    assert psi.intersect(["a", "b"], ["b"], protocol=protocol).items == ["b"]
+assert psi.Items(list(map(str, range(2**17)))).distinct == 2**17
+for options in {"match": "near"}, {"mode": "anonymous"}:
+    assert list(fedrw.simulate([["a", "b"], ["b"], ["b"]], **options)[0].total) == [1, 3]
+print("numba.np.arraymath" in sys.modules)
+"""
 
 
 def python(*arguments, cwd=ROOT, **variables):
@@ -61,6 +70,7 @@ def test_only_the_allowed_instructions_are_emitted(name, tmp_path):
     held = {} if name == "host" else cpu(name)
     assembly = python("-c", LIST_ASSEMBLY, NUMBA_CACHE_DIR=str(tmp_path), **held)
     assert "pmuludq" in assembly
+    assert "NRT_" not in assembly  # Loading a kernel does not start numba's runtime.
     assert ("vpmadd52" in assembly) == (name == "host" and cpu_has("avx512ifma"))
     assert ("sha256rnds2" in assembly) == (name == "host" and cpu_has("sha"))
     assert ("pclmul" in assembly) == (name != "generic" and cpu_has("pclmul"))
@@ -79,6 +89,11 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     printed = python("-c", script, cwd=tmp_path, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
     assert printed == f"{tmp_path}/psi/__init__.py ['b']\n"
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_cached_kernels_load_without_the_compilers_library():
+    python("-c", EVERY_KERNEL)
+    assert python("-c", EVERY_KERNEL) == "False\n"
 
 
 def test_the_back_end_can_be_chosen(monkeypatch):
