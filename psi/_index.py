@@ -20,7 +20,7 @@ from psi._primitives.curve import Curve, make_curve
 from psi._primitives.groups import Ristretto
 from psi._primitives.randomness import Randomness
 from psi._primitives.tag_table import TagTable, tag_bytes
-from psi._primitives.voprf import Suite, split
+from psi._primitives.voprf import Suite
 from psi._session import Progress
 
 DEFAULT_MAX_QUERY = 2**24
@@ -33,15 +33,14 @@ def key_path(path: StrPath) -> Path:
 
 
 def _evaluate(key: int, digests: Array, curve: Curve, progress: Progress | None) -> Array:
-    """The first block of each OPRF output. Each thread hashes while another is in a kernel."""
+    """The first block of each OPRF output."""
     suite = Suite(Ristretto(Curve(curve.backend, 1)), verifiable=True)
     blocks = np.empty((len(digests), 16), np.uint8)
 
     def work(source: Array, target: Array, part: slice) -> None:
         for start in range(part.start, part.stop, _PIECE):
             some = slice(start, min(start + _PIECE, part.stop))
-            outputs = b"".join(suite.evaluate(key, split(source[some])))
-            target[some] = np.frombuffer(outputs, np.uint8).reshape(-1, 64)[:, :16]
+            target[some] = suite.evaluate_rows(key, source[some])[:, :16]
 
     for at in range(0, len(digests), _STRIDE):
         source, target = digests[at : at + _STRIDE], blocks[at : at + _STRIDE]

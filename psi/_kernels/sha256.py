@@ -12,18 +12,21 @@ from psi._kernels.vector import I32, Builder, Value, Vec, gather, pack, unpack
 
 
 def _root_fraction(prime: int, degree: int) -> int:
-    """The first 32 bits after the point of a prime's square or cube root."""
+    """The first 64 bits after the point of a prime's square or cube root."""
     root = 0
-    for bit in reversed(range(36)):
-        if (root | 1 << bit) ** degree <= prime << 32 * degree:
+    for bit in reversed(range(68)):
+        if (root | 1 << bit) ** degree <= prime << 64 * degree:
             root |= 1 << bit
-    return root % 2**32
+    return root % 2**64
 
 
-_PRIMES = [n for n in range(2, 312) if all(n % d for d in range(2, min(n, 18)))]
-_ROUND_CONSTANTS = [_root_fraction(prime, 3) for prime in _PRIMES]
+# SHA-512's constants, from the first 80 primes. SHA-256's are their upper halves.
+_PRIMES = [n for n in range(2, 410) if all(n % d for d in range(2, min(n, 21)))]
+CUBE_ROOTS = [_root_fraction(prime, 3) for prime in _PRIMES]
+SQUARE_ROOTS = [_root_fraction(prime, 2) for prime in _PRIMES[:8]]
+_ROUND_CONSTANTS = [root >> 32 for root in CUBE_ROOTS[:64]]
 # The state is kept as a digest's bytes, so that the last one needs no conversion.
-_INITIAL = np.array([_root_fraction(prime, 2) for prime in _PRIMES[:8]], ">u4").view(np.uint8)
+_INITIAL = np.array([root >> 32 for root in SQUARE_ROOTS], ">u4").view(np.uint8)
 # A 64-byte window at 64 - n keeps n bytes of a block, and sets the end mark after them.
 _KEEP = np.array([0xFF] * 64 + [0] * 65, np.uint8)
 _MARK = np.array([0] * 64 + [0x80] + [0] * 64, np.uint8)

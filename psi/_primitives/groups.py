@@ -11,6 +11,7 @@ from psi._errors import ProtocolError
 from psi._kernels import edwards, ristretto
 from psi._kernels.field import Field
 from psi._kernels.jit import Array, spread
+from psi._kernels.sha512 import sha512_rows
 from psi._primitives.curve import Curve
 
 _GRAIN = 64  # Points; a multiple of every lane count, and worth starting a thread for.
@@ -133,6 +134,12 @@ class Ristretto(Group):
     def hash_to_points(self, messages: Sequence[bytes], tag: bytes) -> Array:
         uniform = b"".join(expand_message(self.hash_name, messages, tag, 64))
         return self.from_uniform(np.frombuffer(uniform, np.uint8).reshape(-1, 64))
+
+    def hash_rows_to_points(self, rows: Array, tag: bytes) -> Array:
+        """As `hash_to_points`, for messages of one length. One digest is all 64 bytes."""
+        tag += bytes([len(tag)])
+        first = sha512_rows(bytes(128), rows, (64).to_bytes(2) + b"\0" + tag)
+        return self.from_uniform(sha512_rows(b"", first, b"\1" + tag))
 
     def decode(self, rows: Array) -> Array:
         def work(field: Field, part: slice) -> Array:

@@ -7,7 +7,8 @@ import numpy as np
 
 from psi._errors import InputError, ProtocolError
 from psi._kernels.jit import Array
-from psi._primitives.groups import Group, expand_message
+from psi._kernels.sha512 import sha512_rows
+from psi._primitives.groups import Group, Ristretto, expand_message
 
 MAX_LENGTH = 2**16 - 1  # Of an input, and of a batch under one proof: both are written in 2 bytes.
 PROOF_BYTES = 64
@@ -25,6 +26,7 @@ class Suite:
     def __init__(self, group: Group, *, verifiable: bool) -> None:
         self.group, self.verifiable = group, verifiable
         self._context = b"OPRFV1-%c-%s" % (verifiable, group.name.encode())
+        self._to_group = b"HashToGroup-" + self._context
         self._hash = getattr(hashlib, group.hash_name)
 
     def _scalars(self, messages: Sequence[bytes], label: bytes = b"HashToScalar-") -> list[int]:
@@ -46,12 +48,14 @@ class Suite:
             self.group.multiply([key], self.point(self.group.generator))
         ).tobytes()
 
-    def blind(self, inputs: Sequence[bytes], blinds: list[int]) -> Array:
-        points = self.group.hash_to_points(inputs, b"HashToGroup-" + self._context)
-        elements = self.group.encode(self.group.multiply(blinds, points))
+    def _products(self, scalars: list[int], hashed: Array) -> Array:
+        elements = self.group.encode(self.group.multiply(scalars, hashed))
         if not elements.any(axis=1).all():
             raise InputError("an input hashes to the identity")
         return elements
+
+    def blind(self, inputs: Sequence[bytes], blinds: list[int]) -> Array:
+        return self._products(blinds, self.group.hash_to_points(inputs, self._to_group))
 
     def _outputs(self, inputs: Sequence[bytes], elements: Array) -> list[bytes]:
         width, new = elements.shape[1].to_bytes(2), self._hash
@@ -60,6 +64,14 @@ class Suite:
 
     def evaluate(self, key: int, inputs: Sequence[bytes]) -> list[bytes]:
         return self._outputs(inputs, self.blind(inputs, [key]))
+
+    def evaluate_rows(self, key: int, rows: Array) -> Array:
+        """As `evaluate`, for inputs of one length on ristretto255, and without the GIL."""
+        assert isinstance(self.group, Ristretto)
+        elements = self._products([key], self.group.hash_rows_to_points(rows, self._to_group))
+        widths = np.full((len(rows), 1), elements.shape[1], ">u2").view(np.uint8)
+        framed = np.hstack([rows, widths, elements])
+        return sha512_rows(rows.shape[1].to_bytes(2), framed, b"Finalize")
 
     def _weights(self, public_key: bytes, blinded: Array, evaluated: Array) -> list[int]:
         """What each pair is multiplied by, to make one proof do for all."""

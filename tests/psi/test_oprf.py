@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,6 +45,10 @@ def test_rfc9497_vectors(data, monkeypatch, suite, mode):
         )
         assert client.finalize(request, response) == listed(case["Output"])
         assert server.evaluate(listed(case["Input"])) == listed(case["Output"])
+        if "ristretto" in suite:  # The path that builds an index.
+            rows = [np.frombuffer(x, np.uint8)[None] for x in listed(case["Input"])]
+            outputs = [server._suite.evaluate_rows(server._key, row).tobytes() for row in rows]
+            assert outputs == listed(case["Output"])
 
 
 @pytest.mark.parametrize("name", ["sha256", "sha512"])
