@@ -66,7 +66,7 @@ class Suite:
         return self._outputs(inputs, self.blind(inputs, [key]))
 
     def evaluate_rows(self, key: int, rows: Array) -> Array:
-        """As `evaluate`, for inputs of one length on ristretto255, and without the GIL."""
+        """As `evaluate`, for inputs of one length on ristretto255. Its hashing frees the GIL."""
         assert isinstance(self.group, Ristretto)
         elements = self._products([key], self.group.hash_rows_to_points(rows, self._to_group))
         widths = np.full((len(rows), 1), elements.shape[1], ">u2").view(np.uint8)

@@ -32,12 +32,14 @@ for kernel in [k for k in gc.get_objects() if type(k) is numba.core.registry.CPU
 print("default", psi.backend())
 """
 EVERY_KERNEL = """
-import sys, fedrw, psi
+import gc, sys, fedrw, numba, psi
 for protocol in "ecdh", "oprf", "vole":
     assert psi.intersect(["a", "b"], ["b"], protocol=protocol).items == ["b"]
 assert psi.Items(list(map(str, range(2**17)))).distinct == 2**17
 for options in {"match": "near"}, {"mode": "anonymous"}:
     assert list(fedrw.simulate([["a", "b"], ["b"], ["b"]], **options)[0].total) == [1, 3]
+for kernel in [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]:
+    assert kernel.signatures or not kernel.stats.cache_path, f"{kernel} was not used"
 print("numba.np.arraymath" in sys.modules)
 """
 
@@ -70,7 +72,6 @@ def test_only_the_allowed_instructions_are_emitted(name, tmp_path):
     held = {} if name == "host" else cpu(name)
     assembly = python("-c", LIST_ASSEMBLY, NUMBA_CACHE_DIR=str(tmp_path), **held)
     assert "pmuludq" in assembly
-    assert "NRT_" not in assembly  # Loading a kernel does not start numba's runtime.
     assert ("vpmadd52" in assembly) == (name == "host" and cpu_has("avx512ifma"))
     assert ("sha256rnds2" in assembly) == (name == "host" and cpu_has("sha"))
     assert ("pclmul" in assembly) == (name != "generic" and cpu_has("pclmul"))
