@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from bench.federation import checked, datasets
 from examples.federate import deployment
 
 NODES, ROWS = 5, 100_000
-APP = Path(__file__).parents[1] / "tests/fl_plugins/flower_app"
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def direct(files: list[Path], folder: Path) -> float:
@@ -41,6 +42,7 @@ def direct(files: list[Path], folder: Path) -> float:
 
 
 def main() -> None:
+    os.environ["PYTHONPATH"] = str(ROOT)  # The app imports from `tests`.
     held = datasets(NODES, ROWS)
     fedrw.simulate(datasets(2, 10_000))  # So that neither side pays for compiling.
     with tempfile.TemporaryDirectory() as name:
@@ -48,7 +50,9 @@ def main() -> None:
         for file, rows in zip(files, held, strict=True):
             file.write_text("".join(f'"{row}"\n' for row in rows))
         with deployment(files, folder) as run, contextlib.redirect_stdout(io.StringIO()):
-            run(APP, parties=NODES, out=name)
+            log = run(ROOT / "tests/fl_plugins/flower_app", parties=NODES, out=name)
+        if not (folder / "pairwise.json").exists():
+            raise SystemExit(log + (folder / "party-0.log").read_text()[-3000:])
         checked(held, [fedrw.Counts.load(f"{file}.pairwise") for file in files])
         summary, seconds = json.loads((folder / "pairwise.json").read_text()), direct(files, folder)
     print(
