@@ -8,7 +8,7 @@ demo: .venv-demo/ready
 	@head -n 3 weighted/a.jsonl
 
 test: .venv/ready
-	.venv/bin/python -m pytest -q -n 2 $(ARGS)
+	.venv/bin/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

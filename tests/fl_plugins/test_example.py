@@ -2,9 +2,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_fine_tuning_distilgpt2_lowers_the_held_out_perplexity():
     script = ROOT / "examples/finetune.py"
     done = subprocess.run([sys.executable, script, "--epochs", "2"], capture_output=True, text=True)

@@ -15,6 +15,7 @@ from examples.federate import deployment
 from tests.fl_plugins import tiny, toys
 from tests.support import ROOT, plain_totals, write_jsonl
 
+APP = ROOT / "tests/fl_plugins/flower_app"
 TEXTS = [
     ["a b c d e f", "g h i j k l m", "a b c d e f"],
     ["a b c d e f", "n o p q r s"],
@@ -22,16 +23,15 @@ TEXTS = [
 ]
 
 
-def test_counting_in_both_modes_and_a_round_of_each_method(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # For the tiny model.
-    files = [write_jsonl(tmp_path / f"{i}.jsonl", texts) for i, texts in enumerate(TEXTS)]
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # The app imports from `tests`.
+    return [write_jsonl(tmp_path / f"{i}.jsonl", texts) for i, texts in enumerate(TEXTS)]
+
+
+def test_counting_in_both_modes_and_a_round_of_training(files, tmp_path):
     with deployment(files, tmp_path) as run:
-        log = run(
-            ROOT / "tests/fl_plugins/flower_app",
-            modes="pairwise,anonymous",
-            train=True,
-            out=str(tmp_path),
-        )
+        log = run(APP, modes="pairwise,anonymous", train=True, out=str(tmp_path))
     assert (tmp_path / "model.safetensors").exists(), log + (tmp_path / "party-0.log").read_text()
 
     totals = plain_totals(TEXTS)
@@ -57,11 +57,6 @@ def test_counting_in_both_modes_and_a_round_of_each_method(tmp_path, monkeypatch
             "0{12}|0[1-3]0{6}0[0-3]0", "".join(e for r in replies for e in r.get("envelopes", []))
         )
 
-    weights = [counts.weights() for counts in fedrw.simulate(TEXTS)]
-    clients, models = list(map(toys.labelled, TEXTS, weights)), [toys.Hashing() for _ in TEXTS]
-    found = json.loads((tmp_path / "methods.json").read_text())
-    assert found == toys.both_methods(clients, models, rounds=1)
-
     net, change, weight = tiny.model(), 0, 0
     for texts, counts in zip(TEXTS, totals, strict=True):
         weights = [1 / math.log(count + 1) for count in counts]
@@ -73,6 +68,17 @@ def test_counting_in_both_modes_and_a_round_of_each_method(tmp_path, monkeypatch
     start = tiny.flat(net.parameters())
     net.load_state_dict(load_file(tmp_path / "model.safetensors"))
     assert tiny.error(start - tiny.flat(net.parameters()), change / weight) < 1e-5
+
+
+@pytest.mark.slow
+def test_a_round_of_each_query_only_method(files, tmp_path):
+    with deployment(files, tmp_path) as run:
+        log = run(APP, methods=True, out=str(tmp_path))
+    assert (tmp_path / "methods.json").exists(), log + (tmp_path / "party-0.log").read_text()
+    weights = [counts.weights() for counts in fedrw.simulate(TEXTS)]
+    clients, models = list(map(toys.labelled, TEXTS, weights)), [toys.Hashing() for _ in TEXTS]
+    found = json.loads((tmp_path / "methods.json").read_text())
+    assert found == toys.both_methods(clients, models, rounds=1)
 
 
 @pytest.mark.slow

@@ -59,7 +59,14 @@ def cpu(name):
     return CPUS[name]
 
 
-@pytest.mark.parametrize("name", ["avx2", pytest.param("generic", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        # Without AVX-512, the host's own run already tests the AVX2 code.
+        pytest.param("avx2", marks=() if cpu_has("avx512f") else pytest.mark.slow),
+        pytest.param("generic", marks=pytest.mark.slow),
+    ],
+)
 def test_the_kernel_tests_pass(name):
     folder = "tests/psi/kernels"
     # The emulated IFMA instruction is the same on every CPU, and slow to compile.

@@ -7,6 +7,7 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 from fl_plugins import flower
+from tests.fl_plugins import toys
 
 app = ServerApp()
 
@@ -42,13 +43,13 @@ def main(grid, context):
                 [Message(content, node, "query.save") for node in summary.parties]
             )
         )
+    if config["methods"]:
+        found = toys.both_methods(flower.Nodes(grid, parties=3), None, rounds=1)
+        (out / "methods.json").write_text(json.dumps(found))
     if config["train"]:
         from safetensors.torch import save_file
 
-        from tests.fl_plugins import tiny, toys
-
-        found = toys.both_methods(flower.Nodes(grid, parties=3), None, rounds=1)
-        (out / "methods.json").write_text(json.dumps(found))
+        from tests.fl_plugins import tiny
 
         strategy = FedAvg(weighted_by_key="client_weight", min_train_nodes=3, fraction_evaluate=0)
         result = strategy.start(grid, ArrayRecord(tiny.model().state_dict()), num_rounds=1)
