@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -19,6 +20,11 @@ settings.register_profile(
     "fedrw", deadline=None, max_examples=50, suppress_health_check=list(HealthCheck), database=None
 )
 settings.load_profile("fedrw")
+
+
+def pytest_collection_finish():
+    # Trainers collect garbage often, and each pass would walk every imported library.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

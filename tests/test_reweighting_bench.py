@@ -25,8 +25,6 @@ def flags(tmp_path):
 
 
 def test_the_command_runs_and_resumes(flags, tmp_path, monkeypatch):
-    # With every test module loaded, each client's full collection would take a second.
-    monkeypatch.setattr(training.gc, "collect", lambda: 0)
     flags += ["--no-search", "--rate", "0.01", "--batch-size", "2", "--seeds", "0"]
     command.main(flags)
     record = json.loads((tmp_path / "out/letters-paper-even.json").read_text())

@@ -39,7 +39,7 @@ def check(parties):
     ("corpus", "parties", "holders"),
     [
         ("sms_spam", 2, None),
-        ("sms_spam", 50, [0, 7, 49]),
+        pytest.param("sms_spam", 50, [0, 7, 49], marks=pytest.mark.slow),
         ("airline_tweets", 3, None),
         ("haiku", 10, None),
     ],
