@@ -18,3 +18,7 @@ def shared_key(secret: bytes, peer: str, their_key: str, *, salt: bytes, info: b
     except ValueError:
         raise ProtocolError(f"party {peer}'s key is malformed, or of low order") from None
     return HKDF(SHA256(), 32, salt, info).derive(shared)
+
+
+# `cryptography` sets itself up on first use, and a child forked meanwhile would hang.
+shared_key(bytes(32), "", public_key(bytes(32)), salt=b"", info=b"")

@@ -5,6 +5,7 @@ import faulthandler
 import functools
 import itertools
 import multiprocessing
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,19 +61,22 @@ def _child(number):
     raise SystemExit(not job(number))
 
 
-def main(forks=24):
-    stop = threading.Event()
+def main(forks=24, pause_ms=50, at_once=1):
+    """Children are waited for `at_once` at a time, so several can fall within a first use."""
+    stop, fork = threading.Event(), multiprocessing.get_context("fork")
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         stack.callback(stop.set)
         busy = [pool.submit(_keep_busy, first, stop) for first in (0, 2)]
-        for number in range(forks):
-            stop.wait(0.05)
-            child = multiprocessing.get_context("fork").Process(target=_child, args=[number])
-            child.start()
-            child.join()
-            assert child.exitcode == 0
+        for first in range(0, forks, at_once):
+            children = [fork.Process(target=_child, args=[first + n]) for n in range(at_once)]
+            for child in children:
+                stop.wait(pause_ms / 1000)
+                child.start()
+            for child in children:
+                child.join()
+                assert child.exitcode == 0
     assert all(work.result() for work in busy)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

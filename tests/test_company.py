@@ -30,6 +30,19 @@ def test_forking_while_other_threads_load_kernels_and_compute():
     subprocess.run([sys.executable, "-m", "tests.company"], cwd=ROOT, check=True, timeout=240)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("pause_ms", range(1, 40, 2))
+def test_forking_while_the_libraries_set_themselves_up(pause_ms):
+    assert all(job() for job in company.JOBS)  # Or each child would compile the kernels.
+    command = [sys.executable, "-m", "tests.company", "12", str(pause_ms), "12"]
+    subprocess.run(command, cwd=ROOT, check=True, timeout=240)
+
+
+def test_a_run_imports_nothing_that_a_fork_could_interrupt():
+    command = [sys.executable, "-m", "tests.late_imports"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True, timeout=240).split() == []
+
+
 def test_in_the_workers_of_a_data_loader():
     loader = torch.utils.data.DataLoader(
         range(len(company.JOBS)), None, num_workers=2, collate_fn=company.job, timeout=120

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import numpy.ma  # Else a kernel's first call would, and a child forked meanwhile would hang.
+from llvmlite.binding import ffi
 from numba import extending
 from numba.core import caching, codegen, event
 from numba.core.compiler_lock import global_compiler_lock
@@ -22,13 +24,13 @@ from psi._errors import require_count
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# A child forked while another thread compiles or loads a kernel would wait for that lock for ever.
+# A child forked while another thread is in numba or LLVM would wait for these locks for ever.
+# A fork takes them last to first, which is numba's order.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+    for _lock in (ffi.lib._lock._lock, global_compiler_lock):
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
 
 
 @functools.cache

@@ -41,3 +41,7 @@ class Permutation:
         out = self(blocks)
         out ^= blocks
         return out
+
+
+# `cryptography` sets itself up on first use, and a child forked meanwhile would hang.
+Permutation(bytes(16))(stream(bytes(32), 1))

@@ -94,3 +94,7 @@ class Curve:
 
 def make_curve(backend: str | None, threads: int | None) -> Curve:
     return Curve(choose_backend(backend), choose_threads(threads))
+
+
+# `cryptography` sets itself up on first use, and a child forked meanwhile would hang.
+_openssl(bytes(32), np.ones((1, 32), np.uint8))

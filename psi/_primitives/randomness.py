@@ -22,7 +22,8 @@ class Randomness:
         """Random bytes in this shape."""
         if not self.seed:
             raise ValueError("the seed was erased")
-        key, size = hmac.digest(self.seed, label.encode(), "sha256"), math.prod(shape)
+        # `hmac.digest` would drop the GIL, and a fork could then copy OpenSSL's locks while held.
+        key, size = hmac.new(self.seed, label.encode(), "sha256").digest(), math.prod(shape)
         return stream(key, -(-size // 16)).reshape(-1)[:size].reshape(shape)
 
     def take(self, label: str, size: int) -> bytes:
