@@ -34,7 +34,8 @@ class Session:
     unsent_to: list[str] = field(default_factory=list)
 
     def key(self, purpose: bytes) -> bytes:
-        return hmac.digest(self.secret, purpose, "sha256")
+        # Unlike `hmac.digest`, this keeps the GIL, so a fork cannot copy a held OpenSSL lock.
+        return hmac.new(self.secret, purpose, "sha256").digest()
 
 
 def offer(policy: Policy, request: Fields) -> tuple[Session, Fields]:
