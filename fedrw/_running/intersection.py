@@ -111,6 +111,7 @@ def intersect(
     identity: StrPath | Identity,
     first: str | None = None,
     second: str | None = None,
+    context: bytes = b"",
     bind: str | int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     silence: float = DEFAULT_SILENCE,
@@ -131,6 +132,8 @@ def intersect(
         identity: Our identity, or the path of its key file.
         first: The party that learns the result. The default is the first by name.
         second: The party that must not collude with that one. The default is the next by name.
+        context: Bytes that all must give alike. The command gives b"2 columns" for a key of two
+            columns, and so on, and none for one.
         bind: The address to listen on, if not ours in the federation file.
         timeout: The seconds to wait for the peers to turn up.
         silence: The seconds for which a link may show no sign of life.
@@ -151,6 +154,7 @@ def intersect(
     listed = Federation.load(federation)
     key = identity if isinstance(identity, Identity) else Identity.load(identity)
     options: dict[str, Any] = {
+        "context": context,
         "max_peer_items": max_peer_items,
         "min_peer_items": min_peer_items,
         "threads": threads,

@@ -6,6 +6,6 @@ from psi._api.intersection import intersect, play_both
 from psi._api.links import DEFAULT_TIMEOUT, Link, carry, connect, listen, run, state_keys
 from psi._api.participant import Participant, intersect_all, play_all
 from psi._api.parties import Receiver, Sender
-from psi._api.record import Recorder, default_records, described, open_record
+from psi._api.record import Recorder, default_records, described, open_record, two_sides
 from psi._api.result import Result
 from psi._api.server import DEFAULT_IDLE, serve

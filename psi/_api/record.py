@@ -65,6 +65,14 @@ def described(data: Iterable[Dataset], stop: threading.Event | None = None) -> l
     return [{"name": f.name, "bytes": f.size, "sha256": sha256(f)} for f in files]
 
 
+def two_sides(identity: Identity | None, peer: Certificate | None) -> dict[str, Certificate | None]:
+    """By name, with the peer last. They may have chosen the same one."""
+    if not (identity and peer):
+        return {"the peer": None}
+    name = "the peer" if peer.name == identity.name else peer.name
+    return {identity.name: identity.certificate, name: peer}
+
+
 class Recorder:
     """Around a run. The record is written when the block ends, if the run has `begun`.
 

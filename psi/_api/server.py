@@ -12,7 +12,7 @@ from typing import Any
 from psi._api.index import Index
 from psi._api.links import Link, run
 from psi._api.parties import Sender
-from psi._api.record import Recorder
+from psi._api.record import Recorder, two_sides
 from psi._base import (
     Error,
     InputError,
@@ -166,8 +166,8 @@ def serve(
 
         try:
             with Link(connection, idle) as link, Recorder(records, "psi serve", identity) as record:
-                caller = "the peer" if name == identity.name else name
-                record.name_parties({identity.name: identity.certificate, caller: known[name]})
+                record.name_parties(sides := two_sides(identity, known[name]))
+                _, caller = sides
                 terms = {"index": index._table.id, "limit": limit, "min_peer_items": min_peer_items}
                 record.begun = True
                 record.fields |= {"terms": terms, "size_sent": len(index)}

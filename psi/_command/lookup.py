@@ -16,6 +16,7 @@ from psi._api import (
     require_savable,
     run,
     serve,
+    two_sides,
 )
 from psi._base import Drafts, InputError, require_not_input
 from psi._command import options, reading, recording, rows, terminal
@@ -143,7 +144,7 @@ def _query(flags: argparse.Namespace) -> None:
     cached = Index.load(flags.cache) if flags.cache.exists() and not flags.refresh else None
     if cached is None:
         require_savable(flags.cache, with_key=False)
-    parties = recording.pair(identity, peer)
+    parties = two_sides(identity, peer)
     with (
         recording.recording(flags, "psi query", dataset, identity, parties) as recorder,
         Drafts() as drafts,

@@ -17,6 +17,7 @@ from psi._api import (
     connect,
     listen,
     state_keys,
+    two_sides,
 )
 from psi._base import Drafts, InputError, Stage
 from psi._buckets import Keys, Workspace, require_bucketable
@@ -187,7 +188,7 @@ def _run(flags: argparse.Namespace) -> None:
     outputs = [Path(flags.out)] if flags.out else []
     with (
         recording.recording(
-            flags, command, dataset, identity, recording.pair(identity, pin)
+            flags, command, dataset, identity, two_sides(identity, pin)
         ) as recorder,
         large.workspace_of(flags, [dataset], outputs, secret) as workspace,
         Drafts() as drafts,

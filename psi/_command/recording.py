@@ -32,14 +32,6 @@ def recording(
         yield recorder
 
 
-def pair(identity: Identity | None, peer: Certificate | None) -> dict[str, Certificate | None]:
-    """The two sides by name, with the peer last. They may have chosen the same one."""
-    if not (identity and peer):
-        return {"the peer": None}
-    name = "the peer" if peer.name == identity.name else peer.name
-    return {identity.name: identity.certificate, name: peer}
-
-
 @contextlib.contextmanager
 def meeting(
     recorder: Recorder, open_link: Callable[[], Link], sizes: Callable[[], tuple[int, int | None]]

@@ -1,6 +1,7 @@
 """The real ClientApp and handler behind a stand-in grid, which can misbehave."""
 
 import copy
+import datetime
 import hashlib
 import os
 import shutil
@@ -19,6 +20,7 @@ from fedrw._counting.key_exchange import public_key
 from fl_plugins import flower
 from fl_plugins._relay import sealing, stepping
 from fl_plugins.flower import _exchange, _state
+from psi._transport import identity
 from tests.fedrw.counting.test_anonymous_cheats import subtracting_its_tags
 from tests.fedrw.matching import test_near
 from tests.support import plain_totals
@@ -210,6 +212,32 @@ def test_a_swapped_key_and_an_invented_node_are_caught(name, message):
     grid = Grid()
     grid.tamper = tamper
     grid.fails(fedrw.ProtocolError, message)
+
+
+@pytest.mark.parametrize("mode", ["pairwise", "anonymous"])
+def test_a_client_refuses_a_peer_with_too_few_rows(mode):
+    small = Grid(pinned=False, mode=mode, min_peer_items=2)
+    small.fails(fedrw.ProtocolError, "party c: .* has 1 distinct items", allow_missing=True)
+    enough = Grid(pinned=False, mode=mode, min_peer_items=1)
+    enough.count()
+    enough.check()
+
+
+@pytest.mark.parametrize("owner_notices", [True, False])
+def test_an_expired_key_is_refused_by_its_owner_and_by_its_peers(owner_notices, monkeypatch):
+    generate = psi.Identity.generate
+    monkeypatch.setattr(psi.Identity, "generate", lambda n: generate(n, days={"b": 90}.get(n)))
+    grid, now = Grid(), identity._now()
+    deliver = grid.deliver
+
+    def a_year_later(name, message):
+        late = datetime.timedelta(days=365 * (owner_notices or name != "b"))
+        monkeypatch.setattr(identity, "_now", lambda: now + late)
+        return deliver(name, message)
+
+    grid.deliver = a_year_later
+    error, party = (fedrw.InputError, "12") if owner_notices else (fedrw.ProtocolError, "party a")
+    grid.fails(error, f"{party}.*the certificate of b expired on")
 
 
 def test_a_client_refuses_weaker_settings_than_its_own():

@@ -99,6 +99,14 @@ def test_a_fault_in_the_sites_file_reaches_the_server_and_the_script(tmp_path, p
         runner.counts("site-1")
 
 
+def test_a_site_refuses_a_peer_with_too_few_rows(tmp_path):
+    runner = Runner(tmp_path, policy=sites.PINNED + "min_peer_items = 2")
+    with pytest.raises(fedrw.ProtocolError, match="site-3: .* has 1 distinct items"):
+        runner.count()
+    with pytest.raises(fedrw.InputError, match="this site has no counts"):
+        runner.counts("site-1")
+
+
 def test_a_site_that_was_restarted_and_left_out_cannot_train(tmp_path):
     def restart(name, task):
         if (name, task["fedrw"]["step"]) == ("site-3", 3):

@@ -174,6 +174,18 @@ def test_three_parties_over_their_links(federation):
     assert (set(first.items), others) == (common, [None, None])
 
 
+def test_a_party_in_python_meets_commands_whose_key_has_two_columns(federation):
+    federation.join("c")
+    Path("b.csv").write_text("first,last\nann,lee\nbob,ray\neve,lee\n")
+    Path("c.csv").write_text("first,last\neve,lee\nann,ray\nbob,ray\n")
+    line = "fedrw intersect {0}.csv --identity {0}.key --column first --column last"
+    commands = [Command(line.format(name)) for name in "bc"]
+    ours = [("ann", "lee"), ("bob", "ray"), ("ray", "bob")]
+    files = {"federation": "federation.toml", "identity": "a.key"}
+    assert fedrw.intersect(ours, context=b"2 columns", **files).items == [("bob", "ray")]
+    succeed(commands)
+
+
 def test_three_parties_that_cannot_run(federation):
     federation.join("c")
     flags = {"a": "--out out.jsonl", "b": "--second c", "c": ""}
