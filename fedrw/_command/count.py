@@ -41,7 +41,8 @@ def add_federation_flags(parser: argparse.ArgumentParser) -> Any:
 
 def register(commands: Any) -> None:
     about = "run one party of a federation, with its peers over the network"
-    parser = commands.add_parser("count", help=about, description=about)
+    shared = "What all parties share, such as --match and --unit, is set by `fedrw federation`"
+    parser = commands.add_parser("count", help=about, description=f"{about}. {shared}")
     parser.add_argument("file", metavar="DATA", help=options.DATA_HELP)
     add_held_out_flag(parser, "DATA", "our test set")
     group = add_federation_flags(parser)

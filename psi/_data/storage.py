@@ -226,8 +226,10 @@ def _find_remote(location: str, wanted: Callable[[str], bool]) -> File | dict[st
             for path, details in list(matches.items()):
                 if details["type"] == "directory":
                     matches |= system.find(path, detail=True)
-    except FileNotFoundError:
-        raise InputError(f"{name}: no such file; check the URL") from None
+    except FileNotFoundError:  # Over HTTP, fsspec raises this for any failure.
+        raise InputError(
+            f"{name}: no such file, or its server refused or cannot be reached; check the URL"
+        ) from None
     files: dict[str, File] = {}
     for path, details in matches.items():
         relative = path.removeprefix(root).lstrip("/")

@@ -175,6 +175,7 @@ def test_party_names():
         ("", "*.csv b.jsonl", "*.csv: there is no file with rows"),
         ('{"q": "x", "a": "y"}', "a.jsonl b.jsonl --column a=q,a", "repeat --column"),
         ("", "a.jsonl b.jsonl --scheme x", "--scheme"),
+        ("", "a.jsonl b.jsonl --units x", "--units x; see fedrw simulate --help"),
         ("", "a.jsonl b.jsonl --encoding x", "--encoding x is unknown"),
         ("", "a.jsonl b.jsonl --encoding z=utf-8", "the parties are a, b"),
         ("", "a.jsonl b.jsonl --column body", "b.jsonl: no column 'body'"),
