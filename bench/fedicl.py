@@ -7,6 +7,7 @@ import argparse
 import difflib
 import functools
 import os
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,21 +34,28 @@ _GUESS = (
 
 
 class Classifying:
-    def __init__(self, task: str, flags: argparse.Namespace, model: llm.Meter) -> None:
+    """One draw of the clients, with questions that no other draw has."""
+
+    def __init__(self, task: str, draw: int, flags: argparse.Namespace, model: llm.Meter) -> None:
         test, train, column, self._template, self._neighbours = TASKS[task]
         self._model, self._rounds, self._embed = model, flags.rounds, llm.Embedder()
+        self._draw = draw
 
         def read(name: str) -> list[splits.Row]:
             return [{"text": r[column], "label": r["label"]} for r in splits.load(f"tasks/{name}")]
 
-        self._rng = rng = np.random.default_rng(0)
-        self._test = splits.shuffled(read(test), rng)[: flags.questions]
+        rng = np.random.default_rng(0)
+        asked = splits.shuffled(read(test), rng)
+        self._test = asked[draw * flags.questions :][: flags.questions]
+        if len(self._test) < flags.questions:
+            raise SystemExit(f"{task} has only {len(asked)} questions for all the draws")
         self._questions = [row["text"] for row in self._test]
         rows = [row for row in read(train) if row["text"] not in self._questions]
         self._choices = sorted({row["label"] for row in rows})
-        rows = splits.shuffled(rows, rng)[: CLIENTS * flags.rows]
-        self._clients = splits.by_label(rows, CLIENTS, flags.alpha, rng)
-        self._copied = splits.with_copies(self._clients, 0.3, rng)
+        for _ in range(draw + 1):  # The draws follow each other in one stream.
+            dealt = splits.shuffled(rows, rng)[: CLIENTS * flags.rows]
+            self._clients = splits.by_label(dealt, CLIENTS, flags.alpha, rng)
+            self._copied = splits.with_copies(self._clients, 0.3, rng)
 
     def _marks(self, answers: Sequence[str]) -> str:
         pairs = zip(answers, self._test, strict=True)
@@ -64,6 +72,7 @@ class Classifying:
             neighbours=self._neighbours,
             rounds=self._rounds,
             variant=variant,
+            seed=self._draw,
             progress=False,
         )
         right = [self._marks(played.answers) for played in found.history]
@@ -90,19 +99,32 @@ class Classifying:
         return self._answer(self._clients, arm)
 
 
-def accuracies(stored: Stored) -> str:
-    """Each arm is paired with the average client alone, question by question."""
-    marks = {run["arm"]: np.array([list(map(int, r)) for r in run["right"]]) for run in stored.runs}
-    rows = []
-    for run in stored.runs:
-        arm = run["arm"]
-        part = "client" if arm == "alone" else "round"
-        for number, right in enumerate(marks[arm], 1):
-            name = f"{arm}, {part} {number}" if len(marks[arm]) > 1 else arm
-            gains = 100 * (right - marks["alone"].mean(0)) if "alone" in marks else []
-            gain = splits.interval(gains, "+.1f") * (arm != "alone")
-            rows.append([name, splits.wilson(right.tolist()), gain, f"{run['queries']:,}"])
-    return table(["", "Accuracy, %", "Against a client alone", "Queries in all"], rows)
+def accuracies(stored: Stored, arms: Sequence[str], draws: int) -> str:
+    """Each arm is paired with the average client alone, question by question, over all draws."""
+
+    def marks(arm: str) -> np.ndarray:
+        """By round or client, then by draw, then by question."""
+        runs = [stored.having(draw=draw, arm=arm)[0]["right"] for draw in range(draws)]
+        return np.array([[list(map(int, right)) for right in run] for run in runs]).swapaxes(0, 1)
+
+    each = marks("alone")
+    alone, by_client = each.mean(0), 100 * each.mean(2)
+    extremes = f"{by_client.min():.0f} to {by_client.max():.0f} by client"
+    rows = [["alone", f"{100 * alone.mean():.1f}; {extremes}", "", "", ""]]
+    for arm in (arm for arm in arms if arm != "alone"):
+        asked = statistics.fmean(run["queries"] for run in stored.having(arm=arm)[:draws])
+        for number, right in enumerate(rounds := marks(arm), 1):
+            gains = 100 * (right - alone)
+            rows.append(
+                [
+                    f"{arm}, round {number}" if len(rounds) > 1 else arm,
+                    splits.wilson(right.ravel().tolist()),
+                    splits.interval(gains.ravel().tolist(), "+.1f"),
+                    ", ".join(f"{gain:+.0f}" for gain in gains.mean(1)),
+                    f"{asked:,.0f}",
+                ]
+            )
+    return table(["", "Accuracy, %", "Against a client alone", "By draw", "Queries a draw"], rows)
 
 
 def shared_words(text: str, original: str) -> float:
@@ -182,7 +204,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     add("--dtype", default="float32")
     add("--arms", nargs="+", choices=ARMS, default=ARMS[:5])
-    add("--questions", type=int, default=64)
+    add("--draws", type=int, default=3, help="of the clients, each with questions of its own")
+    add("--questions", type=int, default=64, help="in each draw")
     add("--rows", type=int, default=20, help="of an average client")
     add("--alpha", type=float, default=1.0, help="of the Dirichlet draw that skews the labels")
     add("--rounds", type=int, default=2)
@@ -198,10 +221,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if part == "leaks":
             print(leak_table(stored.run(lambda: leaks(model), arm="leaks")))
             continue
-        trial = Classifying(part, flags, model)
-        for arm in flags.arms:
-            stored.run(functools.partial(trial.run, arm), arm=arm)
-        print(accuracies(stored))
+        for draw in range(flags.draws):
+            trial = Classifying(part, draw, flags, model)
+            for arm in dict.fromkeys(["alone", *flags.arms]):  # The baseline always runs.
+                stored.run(functools.partial(trial.run, arm), draw=draw, arm=arm)
+        print(accuracies(stored, flags.arms, flags.draws))
 
 
 if __name__ == "__main__":
