@@ -67,7 +67,9 @@ class Examples(list[Example]):
                 raise InputError(f"the {WEIGHT} of row {at} must be one number")
             if not weight:
                 continue
-            text = exact_text(row["text"]) if isinstance(row.get("text"), str) else ""
+            if "text" not in row:
+                raise InputError(f"row {at} has no text; it must be under the key 'text'")
+            text = exact_text(row["text"]) if isinstance(row["text"], str) else ""
             if not text:
                 raise InputError(f"row {at} has no text; remove it, or give it a {WEIGHT} of 0")
             label = as_label(row.get("label")) if problem else None

@@ -1,5 +1,6 @@
 """The server's side of FedOne: who trains in each round, and which prompt is kept."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -71,7 +72,8 @@ class Tuned:
             rows: The texts to classify.
 
         Returns:
-            The likeliest label of each text.
+            The likeliest label of each text. If the model scores all labels alike, as an endpoint
+            does for a blocked prompt, that is the first label, and a warning names those texts.
 
         Raises:
             fedrw.InputError: `rows` is not a list of texts, or the model cannot score them.
@@ -79,6 +81,12 @@ class Tuned:
         """
         cleaned = list(map(exact_text, texts("rows", rows)))
         chances = self._task.log_chances(Meter(model), [self.prompt], cleaned, self.soft_prompt)
+        if tied := np.flatnonzero(np.ptp(chances[0], axis=1) == 0).tolist():
+            warnings.warn(
+                f"the model preferred no label for {len(tied):,} of the texts, so they got the "
+                f"first; their indices are {tied}",
+                stacklevel=2,
+            )
         return [self._task.labels[at] for at in chances[0].argmax(1)]
 
 

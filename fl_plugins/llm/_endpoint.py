@@ -15,13 +15,15 @@ import openai
 
 from fedrw import Error, InputError, LinkError
 from fl_plugins.llm import _quirks, _reading
-from fl_plugins.llm._meter import Floats, PartlyAnswered, Usage, digest
+from fl_plugins.llm._meter import Floats, Usage, digest, note_paid
 from fl_plugins.llm._prompt import Prompt, texts
 from psi._base import require_count, require_seconds
 
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:\d{1,5})?(/\S*)?")
 _HEADERS = "host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"
 _HINTS = {401: "check api_key", 403: "check api_key", 404: "check base_url and the model's name"}
+_HINTS |= dict.fromkeys(range(300, 400), "redirects are not followed, so give the final base_url")
+_HINTS |= dict.fromkeys([408, 429, *range(500, 600)], "try again later")
 _NO_LOGPROBS = "the endpoint gives no log-probabilities; scoring by the generated answer"
 _WORDY = "some replies do not start with a choice; scoring those by the generated answer"
 _UNREAD = (
@@ -38,6 +40,12 @@ _CUT = (
     "the endpoint cuts long prompts without saying so; those were shortened and sent again. "
     "Raise its context size (OLLAMA_CONTEXT_LENGTH), or lower max_characters"
 )
+_TOO_LONG = (
+    "the endpoint called some prompts too long; those lost text from their middle. "
+    "Its context must also hold max_new_tokens and reasoning_tokens, so lower any large one"
+)
+_UNFINISHED = "some replies were cut off before their end; raise max_new_tokens"
+_ALIKE = "some choices differ only in case, spacing or quotes, and an endpoint scores those alike"
 _PADDING = "0 1 2 3 4 5 6 7 8 9\n"  # In front, where no server's cache of prompts hides it.
 
 
@@ -45,7 +53,7 @@ class _Completion(NamedTuple):
     text: str
     positions: list[_reading.Position]
     prompt_tokens: int
-    filtered: bool = False
+    finish_reason: str | None
 
 
 class Endpoint:
@@ -109,11 +117,15 @@ class Endpoint:
         require_count("max_new_tokens", max_new_tokens)
         require_count("max_characters", max_characters)
         require_seconds("timeout", timeout, 0)
+        try:
+            json.dumps(extra := dict(extra_body or {}))
+        except (TypeError, ValueError):
+            raise InputError("extra_body must be a dict of JSON values") from None
         self._model, self._concurrency = model, concurrency
         self._max_new_tokens, self._max_characters = max_new_tokens, max_characters
         self._lock = threading.Lock()
         self._notices: dict[str, bool] = {}  # With whether each has been given as a warning.
-        self._reasoning_tokens, self._extra = reasoning_tokens, dict(extra_body or {})
+        self._reasoning_tokens, self._extra = reasoning_tokens, extra
         self._accepted = _quirks.Accepted()
         settings = base_url.rstrip("/"), max_new_tokens, max_characters, reasoning_tokens
         self.name = f"{model} {digest(*settings, repr(self._extra))}"
@@ -123,7 +135,7 @@ class Endpoint:
         address, _, query = base_url.partition("?")
         self._query = dict(parse_qsl(query, keep_blank_values=True))
         self._client = openai.OpenAI(
-            base_url=address.removesuffix("/chat/completions"),  # Azure's portal shows that too.
+            base_url=address.rstrip("/").removesuffix("/chat/completions"),  # As Azure shows it.
             default_query=self._query,
             api_key="none",
             max_retries=retries,
@@ -174,9 +186,11 @@ class Endpoint:
         listed = ", ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
         instruction = f"Reply with what comes next, which is exactly one of: {listed}\n\n"
         most = 8 + max(len(choice.encode()) for choice in choices) // 2
+        if not _reading.can_tell_apart(choices):
+            self._note(_ALIKE)
 
         def score_one(prompt: str) -> list[float]:
-            text, positions = self._complete(instruction, prompt, most, logprobs=True)
+            text, positions, *_ = self._complete(instruction, prompt, most, logprobs=True)
             if text:
                 self.logprobs = bool(positions)
             if scores := _reading.from_logprobs(positions, choices):
@@ -198,14 +212,22 @@ class Endpoint:
 
         Returns:
             The replies, in the order of the prompts. One that was blocked, refused or left
-            unwritten is empty, and gives a warning the first time.
+            unwritten is empty. The first such reply gives a warning, as does the first that
+            is cut off.
 
         Raises:
             fedrw.InputError: `prompts` is not a list of texts, or one cannot be made short enough.
             fedrw.LinkError: The server cannot be reached, refuses a request, or does not answer
                 with a chat completion.
         """
-        return self._each(lambda text: self._complete("", text, self._max_new_tokens)[0], prompts)
+
+        def generate_one(prompt: str) -> str:
+            reply = self._complete("", prompt, self._max_new_tokens)
+            if reply.text and reply.finish_reason == "length":
+                self._note(_UNFINISHED)
+            return reply.text
+
+        return self._each(generate_one, prompts)
 
     def _each(self, ask: Callable[[str], Any], prompts: Sequence[str]) -> list[Any]:
         prompts = texts("prompts", prompts)
@@ -219,45 +241,43 @@ class Endpoint:
             except Error as error:
                 failures.append(error)
 
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            list(pool.map(attempt, range(len(prompts))))
-        for notice, given in sorted(self._notices.items()):
-            self._notices[notice] = True
-            if not given:
-                warnings.warn(notice, stacklevel=3)
-        if failures and isinstance(failures[0], LinkError):
-            partly = PartlyAnswered(str(failures[0]))
-            partly.answered = answered
-            raise partly
-        if failures:
-            raise failures[0]
+        try:
+            with ThreadPoolExecutor(self._concurrency) as pool:
+                list(pool.map(attempt, range(len(prompts))))
+            for notice, given in sorted(self._notices.items()):
+                self._notices[notice] = True
+                if not given:
+                    warnings.warn(notice, stacklevel=3)
+            if failures:
+                raise failures[0]
+        except BaseException as error:  # Ctrl-C too, once the requests in flight have ended.
+            note_paid(error, self, dict(answered))
+            raise
         return [answered[at] for at in range(len(prompts))]
 
     def _complete(
         self, instruction: str, text: str, most: int, *, logprobs: bool = False
-    ) -> tuple[str, list[_reading.Position]]:
+    ) -> _Completion:
         prompt = Prompt.of(text).fitted(lambda cut: len(cut) <= self._max_characters)
         while True:
             content = (instruction + prompt).encode(errors="replace").decode()
             reply = self._request(content, most + self._reasoning_tokens, logprobs)
             if reply is not None and not self._was_cut(content, reply):
                 break
+            self._note(_TOO_LONG if reply is None else _CUT)
             prompt = _shorter(prompt)
         self._count(Usage(queries=1))
-        if reply.filtered or not reply.text:
-            self._note(_FILTERED if reply.filtered else _EMPTY)
-            return "", []
-        return reply.text, reply.positions
+        if not reply.text:
+            self._note(_FILTERED if reply.finish_reason == "content_filter" else _EMPTY)
+            return reply._replace(positions=[])
+        return reply
 
     def _was_cut(self, content: str, reply: _Completion) -> bool:
         """If it was, a longer prompt makes the server read no more tokens."""
         if not _quirks.may_be_cut(content, reply.prompt_tokens):
             return False
         longer = self._request(_PADDING + content, 16, logprobs=False)  # Some refuse fewer.
-        if longer is None or longer.prompt_tokens != reply.prompt_tokens:
-            return False
-        self._note(_CUT)
-        return True
+        return longer is not None and longer.prompt_tokens == reply.prompt_tokens
 
     def _request(self, content: str, most: int, logprobs: bool) -> _Completion | None:
         """None if the server calls the prompt too long."""
@@ -276,7 +296,7 @@ class Endpoint:
             except openai.APIStatusError as error:
                 status = error.status_code
                 if status == 400 and error.code == "content_filter":
-                    return _Completion("", [], 0, filtered=True)
+                    return _Completion("", [], 0, "content_filter")
                 refused = status in (400, 403, 413, 422)
                 said = _quirks.complaint(error.response, content) if refused else ""
                 if accepted.after(said, logprobs=logprobs) != accepted:
@@ -286,7 +306,7 @@ class Endpoint:
                 elif status == 413 or _quirks.says_too_long(said):
                     return None
                 else:
-                    hint = _HINTS.get(status, "see its log" if refused else "try again later")
+                    hint = _HINTS.get(status, "see its log")
                     raise LinkError(f"the endpoint answered HTTP {status}; {hint}") from None
             except openai.APITimeoutError:
                 raise LinkError("the endpoint did not answer in time; raise timeout") from None
@@ -300,7 +320,7 @@ class Endpoint:
         read, wrote = (used.prompt_tokens or 0, used.completion_tokens or 0) if used else (0, 0)
         self._count(Usage(prompt_tokens=read, completion_tokens=wrote))
         if choice.finish_reason == "content_filter":
-            return _Completion("", [], read, filtered=True)
+            return _Completion("", [], read, "content_filter")
         positions = []
         if choice.logprobs and choice.logprobs.content:
             for written in choice.logprobs.content:
@@ -308,7 +328,7 @@ class Endpoint:
                 logprobs = {entry.token: min(float(entry.logprob), 0) for entry in likeliest}
                 positions.append((written.token, logprobs))
         text, positions = _reading.without_thought(choice.message.content or "", positions)
-        return _Completion(text.strip(), positions, int(read))
+        return _Completion(text.strip(), positions, int(read), choice.finish_reason)
 
 
 def _shorter(prompt: Prompt) -> Prompt:

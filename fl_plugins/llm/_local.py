@@ -96,6 +96,10 @@ class LocalModel:
         if isinstance(dtype, str):
             require_choice("dtype", dtype, ("float32", "bfloat16", "float16", "float64"))
             dtype = getattr(torch, dtype)
+        try:
+            torch.empty(0, device=device)
+        except (AssertionError, ImportError, RuntimeError, TypeError):  # As torch reports each.
+            raise InputError(f"device={device!r} is not available here; try 'cpu'") from None
         if isinstance(model, str | os.PathLike):
             model = _load(model, dtype or torch.float32)
             device = device or default_device()

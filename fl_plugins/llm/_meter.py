@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedrw import Error, InputError, LinkError
+from fedrw import Error, InputError
 from fl_plugins.llm._journal import Journal
 from fl_plugins.llm._prompt import texts
 from psi._base import StrPath, archive, require_count
@@ -115,10 +115,20 @@ class BudgetSpent(Error):
     """
 
 
-class PartlyAnswered(LinkError):
-    """A batch failed. What was paid for is in `answered`, by position."""
+def note_paid(error: BaseException, model: object, answered: Mapping[int, Any]) -> None:
+    """Have the error of a failed batch carry what was paid for, by position, to the meter."""
+    vars(error)["_paid"] = id(model), answered
 
-    answered: Mapping[int, Any] = {}
+
+def _take_paid(error: BaseException, model: object) -> Mapping[int, Any]:
+    """Those of a model inside this one are of other prompts, or in another order."""
+    payer, answered = vars(error).pop("_paid", (None, {}))
+    return answered if payer == id(model) else {}
+
+
+def _is_blank(answer: str | list[float]) -> bool:
+    """What stands for a prompt that was blocked or got no usable reply."""
+    return not answer or not isinstance(answer, str) and len(set(answer)) == 1 < len(answer)
 
 
 def table_of(values: Any, rows: int, complaint: str) -> Floats:
@@ -151,6 +161,12 @@ class QueryLedger:
             for at, (key, answer) in enumerate(zip(keys, answers, strict=True)):
                 if key not in self.known:
                     self._prepaid[key] = answer, Usage() if at else Usage(*cost)
+        if blank := sum(_is_blank(answer) for answer, _ in self._prepaid.values()):
+            warnings.warn(
+                f"{blank:,} of the {len(self._prepaid):,} prompts in {path} got no answer, and "
+                "are not asked again; if the cause is mended, start a new checkpoint",
+                stacklevel=3,
+            )
 
     def unpaid(self, keys: Sequence[str]) -> list[str]:
         """Those to ask for. Answers from the checkpoint count now, as they did at first."""
@@ -323,10 +339,15 @@ class Meter:
             ledger.require_room(len(batch))
             try:
                 answers = dict(zip(batch, ask([by_key[key] for key in batch]), strict=True))
-            except PartlyAnswered as error:
-                self._record({batch[at]: got for at, got in error.answered.items()}, before)
+            except BaseException as error:
+                paid = _take_paid(error, self._model)
+                self._record({batch[at]: got for at, got in paid.items()}, before)
                 raise
-            self._record(answers, before)
+            cost = self._record(answers, before)
+            # A content filter may block a whole batch, at no cost.
+            free = not cost.tokens and not cost.reused and not all(map(_is_blank, answers.values()))
+            if free and ledger.budget.tokens:
+                raise InputError("the model reports no tokens, so set the budget in queries")
         return [ledger.known[key] for key in keys]
 
     def _reported(self) -> Usage | None:
@@ -337,8 +358,7 @@ class Meter:
             raise InputError("a budget of tokens needs a model that counts them in its usage")
         return None
 
-    def _record(self, answers: dict[str, Any], before: Usage | None) -> None:
+    def _record(self, answers: dict[str, Any], before: Usage | None) -> Usage:
         cost = self._model.usage - before if before else Usage(requests=1)
-        if answers and not cost.tokens and not cost.reused and self._ledger.budget.tokens:
-            raise InputError("the model reports no tokens, so set the budget in queries")
         self._ledger.record(answers, replace(cost, queries=len(answers), reused=0))
+        return cost

@@ -5,7 +5,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-_TOO_LONG = re.compile(r"context[ _](length|size|window)|too long|too many tokens")
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|too long|too many tokens|input token count"
+)
 _OTHER_LENGTH_FIELD = re.compile(r"use \W*max_completion_tokens")
 _LEAST_CONTEXT, _MOST_CHARACTERS = 256, 6  # In tokens, and for each token of common text.
 

@@ -29,6 +29,10 @@ def _bare(text: str) -> str:
     return " ".join(text.casefold().split()).strip(" \"'`*")
 
 
+def can_tell_apart(choices: Sequence[str]) -> bool:
+    return len({_bare(choice) or choice for choice in choices}) == len(set(choices))
+
+
 def _may_be(begun: str, choice: str) -> bool:
     return choice.startswith(begun) or begun.rstrip(string.punctuation) == choice
 

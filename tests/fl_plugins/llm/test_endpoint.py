@@ -1,5 +1,6 @@
 import json
 import math
+import signal
 import socket
 import subprocess
 import sys
@@ -139,7 +140,8 @@ def test_trouble_is_retried_and_counted_and_then_reported(stub, trouble, message
     [
         ((401, ""), "api_key"),
         ((404, ""), "base_url"),
-        ((307, ""), "307"),
+        ((307, ""), "307; redirects"),
+        ((402, ""), "402; see its log"),
         ({}, "not a chat"),
         ("x", "not a chat"),
     ],
@@ -225,30 +227,60 @@ def test_concurrency_is_bounded_and_answers_keep_their_order(stub):
     assert max(most) == 3
 
 
-def test_a_prompt_that_is_too_long_is_shortened(stub):
-    stub.reply = lambda text, _: (400, "over the context length") if len(text) > 300 else GOOD
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "over the context length",
+        "The input token count (9) exceeds the maximum number of tokens allowed (8).",
+    ],
+)
+def test_a_prompt_that_is_too_long_is_shortened(stub, complaint):
+    stub.reply = lambda text, _: (400, complaint) if len(text) > 300 else GOOD
     rows = [{"text": "x" * 1000, "label": "bad"}]
-    fedone.tune(
-        [rows], stub.model(concurrency=1), **toys.TASK, prompt_length=2, rounds=1, samples=2
-    )
+    with pytest.warns(UserWarning, match="too long.*max_new_tokens"):
+        fedone.tune(
+            [rows], stub.model(concurrency=1), **toys.TASK, prompt_length=2, rounds=1, samples=2
+        )
     sent = stub.seen[-1]["messages"][0]["content"].split("\n")[-1]
     assert (sent[3:8], sent[-8:], 150 < len(sent) < 300) == (" | xx", "x It was", True)
 
 
-def test_answers_before_a_failure_are_not_paid_for_again(stub, tmp_path):
-    stub.reply = lambda text, _: (500, "") if len(stub.seen) == 3 else completion(text)
+@pytest.mark.parametrize("failure", [fedrw.LinkError, KeyboardInterrupt])
+def test_answers_before_a_failure_are_not_paid_for_again(stub, tmp_path, failure, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
+    def reply(text, _):
+        if len(stub.seen) != 3:
+            return completion(text)
+        if failure is KeyboardInterrupt:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return 500, ""
 
     def ask():
         meter = llm.Meter(stub.model(concurrency=1, retries=0), checkpoint=tmp_path / "answers")
         return meter.generate(list("abcd")), meter.usage
 
-    with pytest.raises(fedrw.LinkError):
+    stub.reply = reply
+    with pytest.raises(failure):
         ask()
     assert ask() == (list("abcd"), llm.Usage(4, 5, 28, 8))
     assert [body["messages"][0]["content"] for body in stub.seen] == list("abccd")
 
 
-@pytest.mark.parametrize("tail", ["", "/chat/completions"])
+def test_a_model_around_an_endpoint_is_not_credited_with_the_endpoints_answers(stub):
+    class Backwards:
+        def generate(self, prompts):
+            return stub.model(concurrency=1, retries=0).generate(prompts[::-1])[::-1]
+
+    stub.reply = lambda text, _: (500, "") if len(stub.seen) == 3 else completion(text)
+    meter = llm.Meter(Backwards())
+    with pytest.raises(fedrw.LinkError):
+        meter.generate(list("abcd"))
+    assert meter.generate(list("abcd")) == list("abcd")
+
+
+@pytest.mark.parametrize("tail", ["", "/chat/completions", "/chat/completions/"])
 def test_an_azure_address_keeps_its_query_and_gets_its_key(stub, tail):
     stub.model(f"/deployments/m{tail}?api-version=2024-10-21", api_key="secret").generate(["a"])
     stub.model(api_key="secret").generate(["a"])
@@ -281,6 +313,43 @@ def test_a_prompt_without_an_answer_warns_and_the_others_go_on(stub, reply, warn
     with pytest.warns(UserWarning, match=warning):
         scores = stub.model().score(["rude", "kind"], toys.LABELS)
     np.testing.assert_allclose(np.exp(scores), [[0.5, 0.5], [0.2, 0.7]])
+
+
+@pytest.mark.filterwarnings("ignore:the endpoint's content filter")
+def test_a_blocked_prompt_is_noticed_under_a_budget_in_a_checkpoint_and_in_a_prediction(
+    stub, tmp_path
+):
+    stub.reply = lambda text, _: (400, {"error": BLOCKED}) if "rude" in text else GOOD
+    options = {"budget": llm.Budget(tokens=100), "checkpoint": tmp_path / "answers"}
+    meter = llm.Meter(model := stub.model(), **options)
+    assert [meter.generate([text]) for text in ("rude", "kind")] == [[""], ["good"]]
+    meter.score(["rude", "kind"], toys.LABELS)
+    with pytest.warns(UserWarning, match="2 of the 4 prompts in .* got no answer"):
+        llm.Meter(model, **options)
+    tuned = fedone.tune(toys.clients(), toys.Hashing(), **toys.TASK, rounds=1)
+    with pytest.warns(UserWarning, match=r"no label for 1 of the texts.* \[1\]"):
+        assert tuned.predict(model, ["kind", "rude"]) == ["good", "bad"]
+
+
+def test_a_budget_of_tokens_needs_a_server_that_reports_them(stub):
+    stub.reply = lambda *_: GOOD | {"usage": None}
+    with pytest.raises(fedrw.InputError, match="reports no tokens"):
+        llm.Meter(stub.model(), budget=llm.Budget(tokens=100)).generate(["a"])
+
+
+def test_a_reply_that_is_cut_off_and_choices_that_read_alike_give_warnings(stub):
+    stub.reply = lambda *_: {"choices": [GOOD["choices"][0] | {"finish_reason": "length"}]}
+    assert stub.model().score(["a"], toys.LABELS).argmax() == 1
+    with pytest.warns(UserWarning, match="cut off"):
+        assert stub.model().generate(["a"]) == ["good"]
+    with pytest.warns(UserWarning, match="differ only in case"):
+        assert np.ptp(stub.model().score(["a"], ["good", "GOOD"])) == 0
+
+
+@pytest.mark.parametrize("extra_body", ['{"a": 1}', {"a": {1}}])
+def test_more_fields_must_be_json(stub, extra_body):
+    with pytest.raises(fedrw.InputError, match="extra_body"):
+        stub.model(extra_body=extra_body)
 
 
 def test_a_reasoning_model_that_refuses_one_field_after_another(stub):

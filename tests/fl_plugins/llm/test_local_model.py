@@ -175,6 +175,8 @@ def test_what_it_refuses(tmp_path):
         (lambda: llm.LocalModel(tiny.model("whisper"), tiny.tokenizer()), "masked or sequence"),
         (lambda: llm.LocalModel(tiny.model("t5"), tiny.tokenizer(), chat=True), "needs a causal"),
         (lambda: llm.LocalModel(tmp_path), "no trained head"),
+        (lambda: llm.LocalModel(tmp_path, device="gpu"), "'gpu' is not available"),
+        (lambda: llm.LocalModel(tmp_path, device="cuda:99"), "'cuda:99' is not available"),
     ]:
         with pytest.raises(fedrw.InputError, match=message):
             attempt()

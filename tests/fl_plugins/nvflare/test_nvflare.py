@@ -101,7 +101,7 @@ def test_a_fault_in_the_sites_file_reaches_the_server_and_the_script(tmp_path, p
 
 def test_a_site_refuses_a_peer_with_too_few_rows(tmp_path):
     runner = Runner(tmp_path, policy=sites.PINNED + "min_peer_items = 2")
-    with pytest.raises(fedrw.ProtocolError, match="site-3: .* has 1 distinct items"):
+    with pytest.raises(fedrw.ProtocolError, match=r"site-3: .* has 1 distinct items"):
         runner.count()
     with pytest.raises(fedrw.InputError, match="this site has no counts"):
         runner.counts("site-1")
