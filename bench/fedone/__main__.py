@@ -92,45 +92,42 @@ def sweep(stored: Stored, model: Callable[[], Any], seeds: int = 10) -> str:
                 cells[way].append(interval(run["loss"], ".2f") + sampled)
     headings = [f"{words}, {budget:,}" for words in VOCABULARIES for budget in BUDGETS]
     rows = [[way, *found] for way, found in cells.items()]
+    unprompted = task.marked(np.array(plain[len(task.rows("pool")) :]), task.rows("validation"))
+    notes.append(f"The loss with no prompt: {unprompted['loss']:.2f}")
     return "\n".join([*notes, "", table(["Loss (of sampled prompts)", *headings], rows)])
 
 
 def real(stored: Stored, model: Callable[[], Any], seeds: int) -> str:
     test = task.rows("test")[:TEST_ROWS]
 
-    def baselines() -> Result:
-        """The shift is the one that suits the pool and the validation rows."""
-        margins = np.array(stored.run(lambda: survey.plain(model()), part="plain")["margins"])
-        signs = task.signs(task.rows("pool") + task.rows("validation"))
-        shift = min(
-            np.arange(-30, 31) / 10, key=lambda s: np.logaddexp(0, -(margins + s) * signs).sum()
-        )
-        found = task.margins(model(), "", test)
-        return {
-            "plain template": task.marked(found, test),
-            f"the same, shifted by {shift:+.1f}": task.marked(found + shift, test),
-        }
+    pool = np.array(stored.run(lambda: survey.plain(model()), part="plain")["margins"])
+    plain = stored.run(lambda: {"margins": task.margins(model(), "", test).tolist()}, part="test")
 
     def compute(way: str, seed: int) -> Result:
         found = search(model(), task.candidates("news"), way, seed, BUDGETS[0])
         return found | task.quality(model(), found["prompt"], test)
 
-    rows = [
-        [name, f"{found['accuracy']:.1f}", f"{found['loss']:.3f}", ""]
-        for name, found in stored.run(baselines, part="baselines").items()
-        if name != "part"
-    ]
-    runs: dict[str, list[Result]] = {way: [] for way in (RANDOM, DEFAULT, ADVISED)}
+    def shifted(shift: float) -> Result:
+        return task.marked(np.array(plain["margins"]) + shift, test)
+
+    runs: dict[str, list[Result]] = {
+        "plain template": [shifted(0)] * seeds,
+        "the same, shifted": [shifted(task.best_shift(pool, seed)) for seed in range(seeds)],
+    }
     for seed in range(seeds):
-        for way, found in runs.items():
+        for way in RANDOM, DEFAULT, ADVISED:
             key = {"part": "real", "way": way, "seed": seed}
-            found.append(stored.run(functools.partial(compute, way, seed), **key))
-    for way, found in runs.items():
-        accuracy, loss = ([run[name] for run in found] for name in ("accuracy", "loss"))
-        gains = [a - run["accuracy"] for a, run in zip(accuracy, runs[RANDOM], strict=True)]
-        against = interval(gains, "+.1f") * (way != RANDOM)
-        rows.append([way, interval(accuracy, ".1f"), interval(loss, ".3f"), against])
-    return table(["", "Accuracy, %", "Loss", "Against random search"], rows)
+            run = stored.run(functools.partial(compute, way, seed), **key)
+            runs.setdefault(way, []).append(run)
+
+    def cells(way: str, measure: str, spec: str) -> list[str]:
+        ours, theirs = (np.array([run[measure] for run in runs[w]]) for w in (way, RANDOM))
+        against = interval((ours - theirs).tolist(), f"+{spec}") * (way != RANDOM)
+        return [interval(ours.tolist(), spec), against]
+
+    rows = [[way, *cells(way, "accuracy", ".1f"), *cells(way, "loss", ".3f")] for way in runs]
+    against = "Against random search"
+    return table(["", "Accuracy, %", against, "Loss", against], rows)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,7 +12,7 @@ from bench.splits import Row
 from fl_plugins import fedone, llm
 
 TEMPLATE, WORDS = "{prompt} {text} It was", {"negative": "terrible", "positive": "great"}
-LABELS, CLIENTS, ROWS, LENGTH = list(WORDS.values()), 20, 16, 5
+LABELS, CLIENTS, ROWS, LENGTH, SAMPLE = list(WORDS.values()), 20, 16, 5, 64
 _ABOUT_THE_TASK = (
     "Review: Verdict: Opinion: Rating: Summary: Critic: Quote: Spoiler: Honestly, Overall, "
     "Frankly, Well, Wow. Hmm. Yes. No. movie film cinema story acting script director review "
@@ -71,12 +71,22 @@ def quality(model: Any, prompt: str, among: Sequence[Row]) -> dict[str, float]:
     return marked(margins(model, prompt, among), among)
 
 
-def random_search(model: Any, words: list[str], seed: int, budget: int, each: int = 64) -> str:
-    """The best of as many random prompts as the budget allows, on `each` of the pooled rows."""
-    rng = np.random.default_rng([seed, 1])
-    among = splits.shuffled([row for own in clients_of(seed) for row in own], rng)[:each]
-    tried = [" ".join(rng.choice(words, LENGTH)) for _ in range(budget // each)]
+def _sample(seed: int, rng: np.random.Generator) -> list[Row]:
+    return splits.shuffled([row for own in clients_of(seed) for row in own], rng)[:SAMPLE]
+
+
+def random_search(model: Any, words: list[str], seed: int, budget: int) -> str:
+    """The best of as many random prompts as the budget allows, on a sample of the clients' rows."""
+    among = _sample(seed, rng := np.random.default_rng([seed, 1]))
+    tried = [" ".join(rng.choice(words, LENGTH)) for _ in range(budget // SAMPLE)]
     return min(tried, key=lambda prompt: quality(model, prompt, among)["loss"])
+
+
+def best_shift(pool_margins: np.ndarray, seed: int) -> float:
+    """What to add to the plain template's margins, by the rows that random search has."""
+    among = _sample(seed, np.random.default_rng([seed, 1]))
+    found = pool_margins[list(map(rows("pool").index, among))]
+    return min(np.arange(-30, 31) / 10, key=lambda shift: marked(found + shift, among)["loss"])
 
 
 def tune(model: Any, words: list[str], seed: int, budget: int, **options: Any) -> fedone.Tuned:
