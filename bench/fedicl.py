@@ -204,7 +204,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     add("--dtype", default="float32")
     add("--arms", nargs="+", choices=ARMS, default=ARMS[:5])
-    add("--draws", type=int, default=3, help="of the clients, each with questions of its own")
+    add("--draws", type=int, default=2, help="of the clients, each with questions of its own")
     add("--questions", type=int, default=64, help="in each draw")
     add("--rows", type=int, default=20, help="of an average client")
     add("--alpha", type=float, default=1.0, help="of the Dirichlet draw that skews the labels")

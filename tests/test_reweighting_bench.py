@@ -32,7 +32,10 @@ def test_the_command_runs_and_resumes(flags, tmp_path, monkeypatch, capsys):
     runs = {arm: of[0] for arm, of in results.arms_of(Stored(tmp_path / "out/mine.jsonl")).items()}
     assert len({run["epochs"]["test"] for run in runs.values()}) == len(runs) == 4
     assert runs["hard"]["epochs"]["tokens"] < runs["none"]["epochs"]["tokens"]
-    assert runs["hard"]["compute"]["tokens"] > runs["hard"]["epochs"]["tokens"]
+    assert runs["hard"]["long"]["tokens"] > runs["hard"]["short"]["tokens"]
+    assert runs["none"]["long"]["tokens"] > runs["none"]["short"]["tokens"]
+    assert runs["none"]["long"] == runs["none"]["epochs"]
+    assert runs["hard"]["short"] == runs["hard"]["epochs"]
     assert f"| {runs['log']['epochs']['test']:.1f} |" in capsys.readouterr().out
     assert (tmp_path / "out/plot.png").read_bytes()[1:4] == b"PNG"
     monkeypatch.delattr(training.Lab, "run")

@@ -25,7 +25,9 @@ EXPERIMENTS = {
         "rate": 0.03,
         "arms": ["none", "hard", "inverse"],
     },
-    "one-client": {"copies": "one-client", "no_search": True},  # The rate that "heavy" finds.
+    # These two take the rate that "heavy" finds.
+    "one-client": {"copies": "one-client", "no_search": True},
+    "paper": {"copies": "paper", "no_search": True, "arms": _MAIN[:3]},
     "pasted": {"copies": "pasted", "unit": "paragraph", "arms": [*_MAIN[:3], "inverse"]},
     "near": {"corpus": ["twitter_entity"], "match": "near"},
     "natural": {"corpus": ["sms_spam", "airline_tweets"], "arms": _MAIN[:3]},

@@ -10,7 +10,7 @@ from bench.splits import interval, mean_interval
 from bench.stored import Result, Stored, table
 
 COPIES = 0, 1, 10, 100
-BUDGETS = {"epochs": "equal epochs", "compute": "equal steps"}
+BUDGETS = {"epochs": "equal epochs", "short": "equal short rounds", "long": "equal long rounds"}
 EXPOSURE, EXTRACTED, MOVED = 1, 2, 3  # A canary's columns, after its number of copies.
 Arms = dict[str, dict[int, Result]]
 
@@ -82,7 +82,7 @@ def _plot(experiments: dict[str, Arms], path: Path) -> None:
     for (name, arms), (upper, lower) in zip(experiments.items(), panels.T, strict=True):
         for arm, runs in arms.items():
             place = order.index(arm)
-            for budget, shift, face in ("epochs", -0.15, None), ("compute", 0.15, "white"):
+            for budget, shift, face in ("epochs", -0.15, None), ("short", 0.15, "white"):
                 if found := against(arms, arm, "none", budget):
                     mean, half = mean_interval(found)
                     upper.errorbar(mean, place + shift, None, half, "o", c=f"C{place}", mfc=face)

@@ -1,9 +1,9 @@
 """One run: a private count, and FedAvg with the weights."""
 
 import argparse
+import functools
 import gc
 import tempfile
-import time
 from typing import Any
 
 import datasets
@@ -42,32 +42,15 @@ class Lab:
         gc.freeze()  # Every trainer collects garbage, and would go through all that is imported.
 
     def run(self, arm: str, seed: int, rate: float) -> Result:
-        """The measures after equal epochs, and after as many steps as unweighted training takes.
+        """The measures when a round lasts the arm's own epoch, that of `hard`, and that of "none".
 
-        The two share the rounds that they have in common.
+        Every arm has as many rounds, since one more averaging would itself lower the perplexity.
         """
-        start, (texts, canaries) = time.monotonic(), self.corpus.deal(seed)
-        run, rounds = _Run(self, arm, seed, rate, texts, canaries), self.flags.rounds
-        epoch = run.epoch
-        budget = rounds * self.steps_of(sum(map(len, texts)), len(texts))
-        found, number = {}, 0
-        while len(found) < 2:
-            if "compute" not in found and number * epoch < budget < (number + 1) * epoch:
-                kept = run.snapshot()
-                run.play(number, budget - number * epoch)
-                found["compute"] = run.measure()
-                run.restore(kept)
-                continue
-            run.play(number, epoch)
-            number += 1
-            reached = {"epochs": number == rounds, "compute": number * epoch == budget}
-            if names := [name for name, now in reached.items() if now]:
-                found |= dict.fromkeys(names, run.measure())
-        return found | {"seconds": round(time.monotonic() - start)}
-
-    def steps_of(self, rows: float, clients: int) -> int:
-        """FedAvg's weights assume that all clients take as many steps: an average one's epoch."""
-        return max(round(rows / clients / self.flags.batch_size), 1)
+        texts, canaries = self.corpus.deal(seed)
+        fresh = functools.partial(_Run, self, seed=seed, rate=rate, texts=texts, canaries=canaries)
+        after = functools.cache(lambda steps: fresh(arm).measure_after(steps))
+        lengths = {"epochs": arm, "short": "hard", "long": "none"}
+        return {name: after(fresh(of).epoch) for name, of in lengths.items()}
 
 
 class _Run:
@@ -94,7 +77,8 @@ class _Run:
         ]
         drawn = [np.mean(w) for own in self._clients for w in own["sample_weight"]]
         rows = sum(drawn) if self._by == "sampling" else len(drawn)
-        self.epoch = lab.steps_of(rows, len(self._clients))
+        # FedAvg's weights assume that all clients take as many steps: an average one's epoch.
+        self.epoch = max(round(rows / len(self._clients) / lab.flags.batch_size), 1)
         self._tokens, self._weights = 0, {}
 
     def _weighted(self, texts: list[str], counts: fedrw.Counts, scheme: Any) -> datasets.Dataset:
@@ -108,24 +92,20 @@ class _Run:
             weights = [(own[:1] * (len(row) - len(own)) + own)[: len(row)] for row, own in pairs]
         return datasets.Dataset.from_dict({"input_ids": ids, "sample_weight": weights})
 
-    def snapshot(self) -> tuple[list[torch.Tensor], int]:
-        return [p.data.clone() for p in self._subject.model.parameters()], self._tokens
-
-    def restore(self, snapshot: tuple[list[torch.Tensor], int]) -> None:
-        for parameter, value in zip(self._subject.model.parameters(), snapshot[0], strict=True):
+    def _load(self, values: list[torch.Tensor]) -> None:
+        for parameter, value in zip(self._subject.model.parameters(), values, strict=True):
             parameter.data.copy_(value)
-        self._tokens = snapshot[1]
 
-    def play(self, number: int, steps: int) -> None:
+    def _play(self, number: int, steps: int) -> None:
         """One round of FedAvg."""
-        shared, _ = self.snapshot()
+        shared = [parameter.data.clone() for parameter in self._subject.model.parameters()]
         sums = list(map(torch.zeros_like, shared))
         for client in range(len(self._clients)):
-            self.restore((shared, self._tokens))
+            self._load(shared)
             self._train(client, steps, (self._seed * 1000 + number) * 100 + client)
             for total, trained in zip(sums, self._subject.model.parameters(), strict=True):
                 total.add_(trained.data, alpha=self._weights[client])
-        self.restore(([total / sum(self._weights.values()) for total in sums], self._tokens))
+        self._load([total / sum(self._weights.values()) for total in sums])
         gc.collect()  # A trainer is a cycle, and holds its optimizer's state.
 
     def _train(self, client: int, steps: int, seed: int) -> None:
@@ -156,7 +136,10 @@ class _Run:
         if client not in self._weights:
             self._weights[client] = client_weight(trainer)
 
-    def measure(self) -> Result:
+    def measure_after(self, steps: int) -> Result:
+        """Train, with this many steps in each round."""
+        for number in range(self._lab.flags.rounds):
+            self._play(number, steps)
         subject, corpus = self._subject, self._lab.corpus
         return {
             "tokens": self._tokens,
