@@ -118,9 +118,9 @@ class Endpoint:
         require_count("max_characters", max_characters)
         require_seconds("timeout", timeout, 0)
         try:
-            json.dumps(extra := dict(extra_body or {}))
+            extra = dict(extra_body or {})
         except (TypeError, ValueError):
-            raise InputError("extra_body must be a dict of JSON values") from None
+            raise InputError("extra_body must be a dict") from None
         self._model, self._concurrency = model, concurrency
         self._max_new_tokens, self._max_characters = max_new_tokens, max_characters
         self._lock = threading.Lock()

@@ -346,10 +346,9 @@ def test_a_reply_that_is_cut_off_and_choices_that_read_alike_give_warnings(stub)
         assert np.ptp(stub.model().score(["a"], ["good", "GOOD"])) == 0
 
 
-@pytest.mark.parametrize("extra_body", ['{"a": 1}', {"a": {1}}])
-def test_more_fields_must_be_json(stub, extra_body):
+def test_more_fields_must_be_a_dict(stub):
     with pytest.raises(fedrw.InputError, match="extra_body"):
-        stub.model(extra_body=extra_body)
+        stub.model(extra_body='{"a": 1}')
 
 
 def test_a_reasoning_model_that_refuses_one_field_after_another(stub):
